@@ -1,0 +1,1 @@
+//! The HTTP API and console of adcp-ledger, as an axum Router.

@@ -1,0 +1,3 @@
+//! The `adcp-ledger` binary.
+
+fn main() {}

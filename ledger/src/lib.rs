@@ -1,0 +1,1 @@
+//! Durable AdCP operations on PostgreSQL: staging, dispatch and settlement.

@@ -1,0 +1,82 @@
+//! What a call to a seller comes back with, in one shape for every transport.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use crate::{AdcpError, TaskStatus};
+
+/// A seller's answer to a call.
+#[derive(Debug, Clone, Default)]
+pub struct Reply {
+    /// The JSON-RPC message exactly as it arrived.
+    pub raw: Bytes,
+    /// The AdCP response object, if there is one. An MCP result under `isError` has none.
+    pub payload: Option<Value>,
+    /// Whether the transport marked the call as failed: `isError`, or a JSON-RPC error that carries an `adcp_error`.
+    pub is_error: bool,
+    /// The errors that the transport carried, in the protocol's order of precedence: each
+    /// `adcp_error`, then under `is_error` every member of `errors[]`.
+    pub errors: Vec<AdcpError>,
+    /// The A2A Task around the payload.
+    pub native: Option<NativeTask>,
+}
+
+/// An A2A Task, which names one invocation. It is not the seller's AdCP task.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct NativeTask {
+    /// `Task.id`.
+    pub id: Option<String>,
+    /// `contextId`.
+    pub context_id: Option<String>,
+    /// The Task's own state.
+    pub state: TaskStatus,
+    /// `metadata.revision`, where the seller keeps one.
+    pub revision: Option<u64>,
+    /// A digest of the whole `status` object. A new pause changes it.
+    pub status_digest: [u8; 32],
+    /// The text parts of the status message.
+    pub text: Option<String>,
+    /// The Task's `artifacts`, or null.
+    pub artifacts: Value,
+}
+
+/// A call that brought no AdCP answer. The variants differ in what they prove; no text holds a secret.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Failure {
+    /// No byte of the request left: no connection, no credential, or the deadline had passed.
+    #[error("not sent: {0}")]
+    NotSent(String),
+    /// Turned away before any handler: HTTP 401, JSON-RPC -32028, or a refused signature.
+    #[error("the seller did not accept our credential: {0}")]
+    Unauthenticated(String),
+    /// Turned away before any handler: HTTP 429, JSON-RPC -32027 or -32029, or a forgotten MCP session.
+    #[error("the seller turned the call away: {detail}")]
+    TurnedAway {
+        /// What it answered.
+        detail: String,
+        /// How long it asked us to wait.
+        retry_after: Option<Duration>,
+    },
+    /// The request may have arrived and the seller's own answer did not: a timeout, a reset, a
+    /// stream that ended early, a redirect, or a gateway's 502, 503 or 504.
+    #[error("no reply: {detail}")]
+    Lost {
+        /// What happened instead.
+        detail: String,
+        /// How long a gateway asked us to wait.
+        retry_after: Option<Duration>,
+    },
+    /// The seller answered with something that is not AdCP: another HTTP status, another JSON-RPC
+    /// error, or an unreadable body. Its handler may have run.
+    #[error("unusable reply: {detail}")]
+    Broken {
+        /// What was wrong with it.
+        detail: String,
+        /// The JSON-RPC error code, if that is what it was.
+        rpc_code: Option<i64>,
+        /// The start of the body.
+        raw: Bytes,
+    },
+}

@@ -1,0 +1,1 @@
+//! Verified AdCP callbacks for adcp-ledger, as an axum Router.

@@ -1,0 +1,1 @@
+//! A private PostgreSQL and a scriptable AdCP seller, for demos and tests.
