@@ -11,6 +11,8 @@
 //! ```
 
 pub mod json;
+pub mod net;
+pub mod signing;
 
 mod error;
 mod release;
