@@ -10,10 +10,12 @@
 //! # Ok::<(), json::JsonError>(())
 //! ```
 
+pub mod client;
 pub mod json;
 pub mod net;
 pub mod signing;
 
+mod capabilities;
 mod error;
 mod release;
 mod reply;
@@ -22,6 +24,7 @@ mod secret;
 mod status;
 mod tool;
 
+pub use capabilities::{Capabilities, Replay};
 pub use error::{AdcpError, ErrorClass, Recovery};
 pub use release::{Release, UnknownRelease};
 pub use reply::{Failure, NativeTask, Reply};

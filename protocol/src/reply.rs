@@ -1,6 +1,6 @@
 //! What a call to a seller comes back with, in one shape for every transport.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -17,7 +17,8 @@ pub struct Reply {
     /// Whether the transport marked the call as failed: `isError`, or a JSON-RPC error that carries an `adcp_error`.
     pub is_error: bool,
     /// The errors that the transport carried, in the protocol's order of precedence: each
-    /// `adcp_error`, then under `is_error` every member of `errors[]`.
+    /// `adcp_error`, then under `is_error` every member of `errors[]`. Over A2A, those of the artifacts'
+    /// parts come before those of the status message.
     pub errors: Vec<AdcpError>,
     /// The A2A Task around the payload.
     pub native: Option<NativeTask>,
@@ -43,9 +44,9 @@ pub struct NativeTask {
 }
 
 /// A call that brought no AdCP answer. The variants differ in what they prove; no text holds a secret.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 pub enum Failure {
-    /// No byte of the request left: no connection, no credential, or the deadline had passed.
+    /// The request's body never left: no connection, no credential, or the deadline had passed.
     #[error("not sent: {0}")]
     NotSent(String),
     /// Turned away before any handler: HTTP 401, JSON-RPC -32028, or a refused signature.
@@ -76,7 +77,14 @@ pub enum Failure {
         detail: String,
         /// The JSON-RPC error code, if that is what it was.
         rpc_code: Option<i64>,
-        /// The start of the body.
+        /// The start of the body. It may echo the request, so it is evidence to seal and not text to show.
         raw: Bytes,
     },
+}
+
+/// Shows the message alone, because a kept body may echo a secret.
+impl fmt::Debug for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
 }

@@ -1,0 +1,282 @@
+//! One JSON-RPC exchange over HTTP, and what each way of failing proves.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::{Arc, Mutex, PoisonError},
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http_body::{Body, Frame, SizeHint};
+use reqwest::{RequestBuilder, Response};
+use serde_json::Value;
+
+use super::{EventStream, extract, redact};
+use crate::{AdcpError, Failure, Reply, json, net};
+
+/// The limit on an agent card, a token response and the body of an HTTP error.
+const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+/// How much of an unusable body is kept as evidence.
+const KEPT_BYTES: usize = 4096;
+/// How long a stream is given to end after our message, so that its connection can be used again.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub(super) const SESSION_HEADER: &str = "mcp-session-id";
+pub(super) const METHOD_NOT_FOUND: i64 = -32601;
+
+/// What came back from the seller's own handler.
+pub(super) enum Answer {
+    Result { raw: Bytes, result: Value, session: Option<HeaderValue> },
+    Error(Box<Reply>),
+}
+
+pub(super) struct Exchange<'a> {
+    /// A notification has none.
+    pub id: Option<&'a str>,
+    pub timeout: Duration,
+    pub deadline: Option<Instant>,
+    /// The token, to be hidden if the seller echoes it.
+    pub secret: Option<&'a str>,
+    /// Whether the request names an MCP session. Cleared if the seller no longer knows it.
+    pub in_session: bool,
+}
+
+impl Exchange<'_> {
+    pub async fn run(&mut self, request: RequestBuilder, body: Bytes) -> Result<Answer, Failure> {
+        let gate =
+            Gate { length: body.len(), body: Arc::new(Mutex::new(Some(body))), deadline: self.deadline };
+        if gate.is_late() {
+            return Err(too_late());
+        }
+        let timeout = self.timeout;
+        let request = request.body(reqwest::Body::wrap(gate.clone()));
+        let exchange = async { Ok(self.read(request.send().await.map_err(redact::cause)?).await) };
+        let cause = match tokio::time::timeout(timeout, exchange).await {
+            Ok(Ok(outcome)) => return outcome,
+            Ok(Err(cause)) => cause,
+            Err(_) => format!("timed out after {timeout:?}"),
+        };
+        Err(match gate.take() {
+            Some(_) if gate.is_late() => too_late(),
+            Some(_) => Failure::NotSent(format!("no connection: {cause}")),
+            None => lost(cause),
+        })
+    }
+
+    async fn read(&mut self, mut response: Response) -> Result<Answer, Failure> {
+        if !response.status().is_success() {
+            return self.read_refusal(response).await;
+        }
+        let session = response.headers_mut().remove(SESSION_HEADER);
+        if self.id.is_none() {
+            return Ok(Answer::Result { raw: Bytes::new(), result: Value::Null, session });
+        }
+        let is_stream = text(response.headers(), "content-type")
+            .and_then(|media_type| media_type.split(';').next())
+            .is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"));
+        let (raw, mut message) =
+            if is_stream { self.read_stream(response).await? } else { read_json(response).await? };
+        if !self.is_ours(&message) {
+            // The body may be another caller's, so none of it is kept.
+            return Err(broken("it does not carry our request's id".into(), None, &[]));
+        }
+        match (extract::take(&mut message, "result"), &message["error"]) {
+            (result @ Value::Object(_), Value::Null) => Ok(Answer::Result { raw, result, session }),
+            (Value::Null, error @ Value::Object(_)) => self.rpc_error(raw, error, None),
+            _ => Err(broken("it does not hold exactly one of result and error".into(), None, &raw)),
+        }
+    }
+
+    async fn read_stream(&self, mut response: Response) -> Result<(Bytes, Value), Failure> {
+        let mut events = EventStream::new(json::MAX_BYTES);
+        let too_large = |error: super::EventTooLarge| broken(error.to_string(), None, &[]);
+        while let Some(chunk) = response.chunk().await.map_err(|error| lost(redact::cause(error)))? {
+            let mut chunk = &chunk[..];
+            while let Some(raw) = events.next_event(&mut chunk).map_err(too_large)? {
+                let message = json::parse(&raw).unwrap_or_default();
+                if self.has_our_id(&message) && message.get("method").is_none() {
+                    tokio::spawn(tokio::time::timeout(LINGER, async move { response.chunk().await }));
+                    return Ok((raw, message));
+                }
+            }
+        }
+        Err(lost("the event stream ended before the reply".into()))
+    }
+
+    async fn read_refusal(&mut self, response: Response) -> Result<Answer, Failure> {
+        let status = response.status().as_u16();
+        let wait = retry_after(response.headers());
+        if response.status().is_redirection() {
+            let location = text(response.headers(), "location").and_then(|to| response.url().join(to).ok());
+            let location = location.as_ref().map_or("no location".into(), redact::url);
+            return Err(lost(format!("HTTP {status} redirects to {location}, which is not followed")));
+        }
+        if status == 401 {
+            let challenge = text(response.headers(), "www-authenticate").unwrap_or_default();
+            return Err(Failure::Unauthenticated(self.describe("HTTP 401", challenge.as_bytes())));
+        }
+        let raw = net::read_capped(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
+        let mut body = json::parse(&raw).unwrap_or_default();
+        let detail = self.describe(&format!("HTTP {status}"), &raw);
+        let rpc_code = body["error"]["code"].as_i64();
+        if status == 429 {
+            let asked = asked_wait(&body).or_else(|| asked_wait(&body["error"]["data"]));
+            return Err(Failure::TurnedAway { detail, retry_after: wait.max(asked) });
+        }
+        let forgotten = self.in_session && is_unknown_session(status, &body["error"]);
+        if body["id"].is_null() || self.has_our_id(&body) {
+            let outcome = self.rpc_error(raw.clone(), &body["error"], wait);
+            if !matches!(outcome, Err(Failure::Broken { .. })) {
+                return outcome;
+            }
+            let reply = match extract::take(&mut body, "result") {
+                result if result["isError"] == true => extract::mcp(raw.clone(), result),
+                // Gateways have `errors` lists of their own, which say nothing of the handler.
+                _ if status >= 500 && body["adcp_error"].is_null() => Reply::default(),
+                _ => extract::failed(raw.clone(), &[body]),
+            };
+            if !reply.errors.is_empty() {
+                return Ok(Answer::Error(reply.into()));
+            }
+        }
+        Err(if forgotten {
+            self.in_session = false;
+            Failure::TurnedAway { detail: "it has forgotten our MCP session".into(), retry_after: None }
+        } else if matches!(status, 502..=504) {
+            Failure::Lost { detail, retry_after: wait }
+        } else {
+            broken(detail, rpc_code, &raw)
+        })
+    }
+
+    fn rpc_error(&self, raw: Bytes, error: &Value, wait: Option<Duration>) -> Result<Answer, Failure> {
+        let code = error["code"].as_i64();
+        let name = code.map_or("JSON-RPC error".into(), |code| format!("JSON-RPC error {code}"));
+        let detail = self.describe(&name, error["message"].as_str().unwrap_or_default().as_bytes());
+        match code {
+            Some(-32028) => Err(Failure::Unauthenticated(detail)),
+            Some(-32027 | -32029) => {
+                Err(Failure::TurnedAway { detail, retry_after: wait.max(asked_wait(&error["data"])) })
+            }
+            _ => match extract::rpc_error(raw.clone(), error) {
+                Some(reply) => Ok(Answer::Error(reply.into())),
+                None => Err(broken(detail, code, &raw)),
+            },
+        }
+    }
+
+    fn has_our_id(&self, message: &Value) -> bool {
+        self.id.is_some_and(|id| message["id"] == id)
+    }
+
+    /// JSON-RPC gives a null id to an error raised before the request was read.
+    fn is_ours(&self, message: &Value) -> bool {
+        self.has_our_id(message) || (message["id"].is_null() && message["error"].is_object())
+    }
+
+    fn describe(&self, what: &str, words: &[u8]) -> String {
+        match redact::excerpt(words, self.secret) {
+            words if words.is_empty() => what.to_owned(),
+            words => format!("{what}: {words}"),
+        }
+    }
+}
+
+/// A request body that the connection can take once, and only before the deadline, however long
+/// connecting took. A caller that takes it back has proof that the seller never got it.
+#[derive(Clone)]
+struct Gate {
+    body: Arc<Mutex<Option<Bytes>>>,
+    length: usize,
+    deadline: Option<Instant>,
+}
+
+impl Gate {
+    fn take(&self) -> Option<Bytes> {
+        self.body.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+}
+
+impl Body for Gate {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if std::mem::take(&mut self.length) == 0 {
+            return Poll::Ready(None);
+        }
+        let body = if self.is_late() { None } else { self.take() };
+        Poll::Ready(Some(body.map(Frame::data).ok_or_else(|| io::ErrorKind::TimedOut.into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.length == 0
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.length as u64)
+    }
+}
+
+/// Fetches a small document that is not JSON-RPC. The error is the cause, in words.
+pub(super) async fn fetch(request: RequestBuilder, timeout: Duration) -> Result<(StatusCode, Bytes), String> {
+    let response = request.timeout(timeout).send().await.map_err(redact::cause)?;
+    let status = response.status();
+    let body = net::read_capped(response, MAX_DOCUMENT_BYTES).await.map_err(|error| error.to_string())?;
+    Ok((status, body))
+}
+
+async fn read_json(response: Response) -> Result<(Bytes, Value), Failure> {
+    let raw = net::read_capped(response, json::MAX_BYTES).await.map_err(|error| match error {
+        net::FetchError::TooLarge(_) => broken(json::JsonError::TooLarge.to_string(), None, &[]),
+        error => lost(error.to_string()),
+    })?;
+    match json::parse(raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw)) {
+        Ok(message) => Ok((raw, message)),
+        Err(error) => Err(broken(format!("it is not valid JSON: {error}"), None, &raw)),
+    }
+}
+
+/// MCP says 404. Servers built from the TypeScript SDK's examples say 400, in these words.
+fn is_unknown_session(status: u16, error: &Value) -> bool {
+    let message = error["message"].as_str().unwrap_or_default();
+    let says = |words| message.starts_with("Bad Request") && message.contains(words);
+    status == 404 || (status == 400 && (says("session ID") || says("not initialized")))
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// `Retry-After` in seconds or as a date, within the bounds of an AdCP `retry_after`.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = text(headers, header::RETRY_AFTER.as_str())?.trim();
+    let seconds = value.parse::<i64>().ok().or_else(|| {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+        Some(date.as_second() - jiff::Timestamp::now().as_second())
+    })?;
+    Some(Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs()))
+}
+
+fn asked_wait(holder: &Value) -> Option<Duration> {
+    AdcpError::parse(&holder["adcp_error"])?.retry_after()
+}
+
+pub(super) fn too_late() -> Failure {
+    Failure::NotSent("the deadline for sending had passed".into())
+}
+
+fn lost(detail: String) -> Failure {
+    Failure::Lost { detail, retry_after: None }
+}
+
+pub(super) fn broken(detail: String, rpc_code: Option<i64>, raw: &[u8]) -> Failure {
+    Failure::Broken { detail, rpc_code, raw: Bytes::copy_from_slice(&raw[..raw.len().min(KEPT_BYTES)]) }
+}

@@ -1,0 +1,278 @@
+//! All that is known of a seller under one credential value, and the calls made with it.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use http::{HeaderMap, HeaderValue, header};
+use serde_json::{Value, json};
+
+use super::{
+    Credential, Endpoint, REFRESH_AFTER, Write,
+    cached::Cached,
+    exchange::{self, Answer, Exchange, SESSION_HEADER},
+    redact,
+    request::Request,
+    route::Route,
+    token::Token,
+    tools::{self, Listing, PollTool},
+};
+use crate::{AdcpError, Capabilities, ErrorClass, Failure, Reply, capabilities::Demand, json, net::Fetcher};
+
+const CAPABILITIES_TOOL: &str = "get_adcp_capabilities";
+
+pub(super) struct Link {
+    pub endpoint: Arc<Endpoint>,
+    pub secret: Option<Arc<str>>,
+    pub fetcher: Fetcher,
+    pub listing: Cached<Option<Listing>>,
+    pub poll_tool: Mutex<Option<PollTool>>,
+    token: Cached<Token>,
+    route: Cached<Route>,
+    capabilities: Cached<Capabilities>,
+}
+
+/// What a write, or a seller that verifies signatures, adds to a request.
+#[derive(Default)]
+pub(super) struct Extras {
+    headers: HeaderMap,
+    deadline: Option<Instant>,
+}
+
+impl Link {
+    pub fn new(endpoint: Arc<Endpoint>, secret: Option<Arc<str>>) -> Self {
+        Self {
+            fetcher: Fetcher::new(&endpoint.url),
+            endpoint,
+            secret,
+            listing: Cached::default(),
+            poll_tool: Mutex::default(),
+            token: Cached::default(),
+            route: Cached::default(),
+            capabilities: Cached::default(),
+        }
+    }
+
+    pub async fn prepare(&self) -> Result<(Arc<Capabilities>, Arc<Token>, Arc<Route>), Failure> {
+        // Capabilities come first, because asking for them can replace the token or the session.
+        let capabilities = self.capabilities().await?;
+        let (token, route) = self.connect().await?;
+        Ok((capabilities, token, route))
+    }
+
+    pub fn prepared(&self) -> Option<Arc<Capabilities>> {
+        self.token.peek().and(self.route.peek()).and(self.capabilities.peek())
+    }
+
+    pub async fn write(&self, write: Write<'_>) -> Result<Reply, Failure> {
+        let prepared = tokio::time::timeout_at(write.deadline.into(), self.prepare()).await;
+        let (capabilities, token, route) = prepared.map_err(|_| exchange::too_late())??;
+        if write.continues.is_some() && route.card.is_none() {
+            return Err(Failure::NotSent("a pause cannot be resumed over MCP".into()));
+        }
+        let request = route.call(write.tool, write.arguments, write.push, write.continues);
+        let pushes = write.push.is_some() && route.card.as_ref().is_some_and(|card| card.offers_push);
+        let at_least = match capabilities.verifies_signatures() {
+            true if write.legacy_callback => Demand::Required,
+            true if pushes => Demand::Welcome,
+            _ => Demand::None,
+        };
+        let mut headers = self.signature(&capabilities, at_least, &route, &request)?;
+        if let Some(Ok(traceparent)) = write.traceparent.map(HeaderValue::from_str) {
+            headers.insert("traceparent", traceparent);
+        }
+        let answer =
+            self.send(&token, &route, request, Extras { headers, deadline: Some(write.deadline) }).await;
+        if matches!(answer, Err(Failure::Unauthenticated(_))) {
+            // The seller may have changed what it wants signed.
+            self.capabilities.forget(&capabilities);
+        }
+        self.reply(&token, &route, answer?)
+    }
+
+    /// Calls a read tool with exactly these arguments.
+    pub async fn read(&self, tool: &str, arguments: &Value) -> Result<Reply, Failure> {
+        let arguments = json::canonical(arguments);
+        self.ask(|route| Ok(route.call(tool, &arguments, None, None)), Self::reply).await
+    }
+
+    /// Sends a request that is safe to repeat, signed if the seller wants it and we can.
+    pub async fn ask<'a, T>(
+        &self,
+        request: impl Fn(&Route) -> Result<Request<'a>, Failure>,
+        finish: Finish<T>,
+    ) -> Result<T, Failure> {
+        // Without a key the capabilities change nothing, and a read should not fail for want of them.
+        let capabilities = match self.endpoint.signing_key {
+            Some(_) => Some(self.capabilities().await?),
+            None => None,
+        };
+        self.ask_under(capabilities.as_deref(), request, finish).await
+    }
+
+    /// Adds the version pin, unless the caller chose one.
+    pub fn pinned(&self, mut arguments: Value) -> Value {
+        if let Some(members) = arguments.as_object_mut() {
+            members.entry("adcp_version").or_insert(self.endpoint.release.as_str().into());
+            members.entry("adcp_major_version").or_insert(3.into());
+        }
+        arguments
+    }
+
+    pub async fn connect(&self) -> Result<(Arc<Token>, Arc<Route>), Failure> {
+        let token = self.token.get(|| Token::obtain(&self.endpoint, self.secret.as_deref())).await?;
+        let route = self.route.get(|| Route::open(self, &token)).await;
+        Ok((token, route.map_err(before_the_call)?))
+    }
+
+    /// One exchange. A token or session that the seller refuses is forgotten, and nothing is sent again.
+    pub async fn send(
+        &self,
+        token: &Arc<Token>,
+        route: &Arc<Route>,
+        request: Request<'_>,
+        extras: Extras,
+    ) -> Result<Answer, Failure> {
+        let mut headers = route.headers.clone();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.extend(token.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        headers.extend(extras.headers);
+        let in_session = headers.contains_key(SESSION_HEADER);
+        let mut exchange = Exchange {
+            id: request.id.as_deref(),
+            timeout: self.endpoint.timeout,
+            deadline: extras.deadline,
+            secret: token.value.as_deref(),
+            in_session,
+        };
+        let answer = exchange.run(route.http.post(route.url.clone()).headers(headers), request.body).await;
+        if in_session && !exchange.in_session {
+            self.route.forget(route);
+        }
+        if matches!(answer, Err(Failure::Unauthenticated(_))) {
+            self.refused(token);
+        }
+        answer
+    }
+
+    /// Forgets a token that the issuer can replace.
+    pub fn refused(&self, token: &Arc<Token>) {
+        if matches!(self.endpoint.credential, Credential::OAuth(_)) {
+            self.token.forget(token);
+        }
+    }
+
+    pub fn reply(&self, token: &Arc<Token>, route: &Route, answer: Answer) -> Result<Reply, Failure> {
+        let reply = route.reply(answer)?;
+        if reply.errors.first().is_some_and(|error| error.code().starts_with("AUTH_")) {
+            self.refused(token);
+        }
+        Ok(reply)
+    }
+
+    async fn ask_under<'a, T>(
+        &self,
+        capabilities: Option<&Capabilities>,
+        request: impl Fn(&Route) -> Result<Request<'a>, Failure>,
+        finish: Finish<T>,
+    ) -> Result<T, Failure> {
+        let mut may_retry = true;
+        loop {
+            let (token, route) = self.connect().await?;
+            let request = request(&route)?;
+            let mut extras = Extras::default();
+            if let Some(capabilities) = capabilities {
+                extras.headers = self.signature(capabilities, Demand::None, &route, &request)?;
+            }
+            let answer = self.send(&token, &route, request, extras).await;
+            let renewable = match answer {
+                Err(Failure::Unauthenticated(_)) => !self.token.holds(&token),
+                Err(Failure::TurnedAway { retry_after: None, .. }) => !self.route.holds(&route),
+                _ => false,
+            };
+            if !(renewable && std::mem::take(&mut may_retry)) {
+                return finish(self, &token, &route, answer?);
+            }
+        }
+    }
+
+    fn signature(
+        &self,
+        capabilities: &Capabilities,
+        at_least: Demand,
+        route: &Route,
+        request: &Request<'_>,
+    ) -> Result<HeaderMap, Failure> {
+        match (capabilities.demand(request.method, request.tool).max(at_least), &self.endpoint.signing_key) {
+            (Demand::None, _) | (Demand::Welcome, None) => Ok(HeaderMap::new()),
+            (Demand::Required, None) => Err(Failure::NotSent(format!(
+                "the seller requires a signature on this {} request, and no signing key is configured",
+                request.tool.unwrap_or(request.method)
+            ))),
+            (_, Some(key)) => key
+                .sign(capabilities.signing_profile(), route.url.as_str(), &request.body)
+                .map_err(|error| Failure::NotSent(format!("cannot sign the request: {error}"))),
+        }
+    }
+
+    async fn capabilities(&self) -> Result<Arc<Capabilities>, Failure> {
+        self.capabilities.get(|| self.ask_capabilities()).await
+    }
+
+    async fn ask_capabilities(&self) -> Result<(Capabilities, Duration), Failure> {
+        let arguments = json::canonical(&self.pinned(json!({})));
+        let request = |route: &Route| Ok(route.call(CAPABILITIES_TOOL, &arguments, None, None));
+        let outcome = self.ask_under(None, request, Self::reply).await;
+        if tools::is_unknown(CAPABILITIES_TOOL, &outcome) {
+            return Ok((Capabilities::parse(&Value::Null), REFRESH_AFTER));
+        }
+        let reply = outcome.map_err(before_the_call)?;
+        let usable = reply.payload.as_ref().filter(|payload| {
+            payload["status"].as_str().is_none_or(|status| status == "completed")
+                && (payload["adcp"].is_object() || first_error(&reply).is_none())
+        });
+        match usable {
+            Some(payload) => Ok((Capabilities::parse(payload), REFRESH_AFTER)),
+            None => Err(self.failure_of(CAPABILITIES_TOOL, &reply)),
+        }
+    }
+
+    /// Why a call that only prepares the way brought no result.
+    pub fn failure_of(&self, call: &str, reply: &Reply) -> Failure {
+        let Some(error) = first_error(reply) else {
+            return Failure::NotSent(format!("{call} answered with neither a result nor an AdCP error"));
+        };
+        let token = self.token.peek();
+        let secret = token.as_ref().and_then(|token| token.value.as_deref());
+        let words = redact::excerpt(format!("{}: {}", error.code(), error.message()), secret);
+        let detail = format!("{call} answered {words}");
+        match (error.class(), error.retry_after()) {
+            (ErrorClass::Unauthenticated, _) => Failure::Unauthenticated(detail),
+            (ErrorClass::NotNow, retry_after) | (_, retry_after @ Some(_)) => {
+                Failure::TurnedAway { detail, retry_after }
+            }
+            _ => Failure::NotSent(detail),
+        }
+    }
+}
+
+/// Turns an answer into what the caller wants.
+type Finish<T> = fn(&Link, &Arc<Token>, &Route, Answer) -> Result<T, Failure>;
+
+pub(super) fn first_error(reply: &Reply) -> Option<AdcpError> {
+    reply.errors.first().cloned().or_else(|| AdcpError::parse(&reply.payload.as_ref()?["errors"][0]))
+}
+
+/// Doubt about a preparatory request is no doubt about the call that it was to prepare.
+fn before_the_call(failure: Failure) -> Failure {
+    match failure {
+        Failure::Lost { detail, retry_after: retry_after @ Some(_) } => {
+            Failure::TurnedAway { detail, retry_after }
+        }
+        Failure::Lost { .. } | Failure::Broken { .. } => {
+            Failure::NotSent(format!("while preparing the call, {failure}"))
+        }
+        proved => proved,
+    }
+}
