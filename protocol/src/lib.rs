@@ -12,8 +12,10 @@
 
 pub mod client;
 pub mod json;
+pub mod keys;
 pub mod net;
 pub mod signing;
+pub mod webhook;
 
 mod capabilities;
 mod error;
