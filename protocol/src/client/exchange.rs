@@ -40,8 +40,10 @@ pub(super) struct Exchange<'a> {
     pub deadline: Option<Instant>,
     /// The token, to be hidden if the seller echoes it.
     pub secret: Option<&'a str>,
-    /// Whether the request names an MCP session. Cleared if the seller no longer knows it.
+    /// Whether the request names an MCP session.
     pub in_session: bool,
+    /// Set when the status suggests that the session or the card's endpoint is gone, proved or not.
+    pub route_in_doubt: bool,
 }
 
 impl Exchange<'_> {
@@ -126,6 +128,7 @@ impl Exchange<'_> {
             let asked = asked_wait(&body).or_else(|| asked_wait(&body["error"]["data"]));
             return Err(Failure::TurnedAway { detail, retry_after: wait.max(asked) });
         }
+        self.route_in_doubt = matches!(status, 400 | 404 | 410) && !self.has_our_id(&body);
         let forgotten = self.in_session && is_unknown_session(status, &body["error"]);
         if body["id"].is_null() || self.has_our_id(&body) {
             let outcome = self.rpc_error(raw.clone(), &body["error"], wait);
@@ -143,7 +146,7 @@ impl Exchange<'_> {
             }
         }
         Err(if forgotten {
-            self.in_session = false;
+            self.route_in_doubt = true;
             Failure::TurnedAway { detail: "it has forgotten our MCP session".into(), retry_after: None }
         } else if matches!(status, 502..=504) {
             Failure::Lost { detail, retry_after: wait }

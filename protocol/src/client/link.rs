@@ -138,16 +138,16 @@ impl Link {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.extend(token.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers.extend(extras.headers);
-        let in_session = headers.contains_key(SESSION_HEADER);
         let mut exchange = Exchange {
             id: request.id.as_deref(),
             timeout: self.endpoint.timeout,
             deadline: extras.deadline,
             secret: token.value.as_deref(),
-            in_session,
+            in_session: headers.contains_key(SESSION_HEADER),
+            route_in_doubt: false,
         };
         let answer = exchange.run(route.http.post(route.url.clone()).headers(headers), request.body).await;
-        if in_session && !exchange.in_session {
+        if exchange.route_in_doubt {
             self.route.forget(route);
         }
         if matches!(answer, Err(Failure::Unauthenticated(_))) {

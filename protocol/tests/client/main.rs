@@ -1,0 +1,9 @@
+//! The client against small sellers on loopback, and against the protocol's vectors.
+
+mod a2a;
+mod credentials;
+mod failures;
+mod mcp;
+mod mock;
+mod polling;
+mod vectors;
