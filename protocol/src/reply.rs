@@ -60,13 +60,15 @@ pub enum Failure {
         /// How long it asked us to wait.
         retry_after: Option<Duration>,
     },
-    /// The request may have arrived and the seller's own answer did not: a timeout, a reset, a
-    /// stream that ended early, a redirect, or a gateway's 502, 503 or 504.
+    /// The request may have arrived and no answer did: a timeout, a reset, a stream that ended early, or a redirect.
+    #[error("no reply: {0}")]
+    Lost(String),
+    /// HTTP 502, 503 or 504. Usually a gateway answered for the seller, whose handler may have run.
     #[error("no reply: {detail}")]
-    Lost {
-        /// What happened instead.
+    Gateway {
+        /// What it answered.
         detail: String,
-        /// How long a gateway asked us to wait.
+        /// How long it asked us to wait.
         retry_after: Option<Duration>,
     },
     /// The seller answered with something that is not AdCP: another HTTP status, another JSON-RPC

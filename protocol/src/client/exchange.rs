@@ -149,7 +149,7 @@ impl Exchange<'_> {
             self.route_in_doubt = true;
             Failure::TurnedAway { detail: "it has forgotten our MCP session".into(), retry_after: None }
         } else if matches!(status, 502..=504) {
-            Failure::Lost { detail, retry_after: wait }
+            Failure::Gateway { detail, retry_after: wait }
         } else {
             broken(detail, rpc_code, &raw)
         })
@@ -277,7 +277,7 @@ pub(super) fn too_late() -> Failure {
 }
 
 fn lost(detail: String) -> Failure {
-    Failure::Lost { detail, retry_after: None }
+    Failure::Lost(detail)
 }
 
 pub(super) fn broken(detail: String, rpc_code: Option<i64>, raw: &[u8]) -> Failure {

@@ -267,10 +267,10 @@ pub(super) fn first_error(reply: &Reply) -> Option<AdcpError> {
 /// Doubt about a preparatory request is no doubt about the call that it was to prepare.
 fn before_the_call(failure: Failure) -> Failure {
     match failure {
-        Failure::Lost { detail, retry_after: retry_after @ Some(_) } => {
+        Failure::Gateway { detail, retry_after: retry_after @ Some(_) } => {
             Failure::TurnedAway { detail, retry_after }
         }
-        Failure::Lost { .. } | Failure::Broken { .. } => {
+        Failure::Lost(_) | Failure::Gateway { .. } | Failure::Broken { .. } => {
             Failure::NotSent(format!("while preparing the call, {failure}"))
         }
         proved => proved,

@@ -95,7 +95,7 @@ impl Client {
 
     /// Does all that a write needs beforehand: token, handshake or agent card, and capabilities,
     /// which last five minutes. Concurrent callers share one try, and a failure is remembered for
-    /// a second. It is never `Lost` or `Broken`, since no write was involved.
+    /// a second. It is never `Lost`, `Gateway` or `Broken`, since no write was involved.
     pub async fn prepare(&self) -> Result<Arc<Capabilities>, Failure> {
         Ok(self.link()?.prepare().await?.0)
     }

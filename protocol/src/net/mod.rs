@@ -23,8 +23,8 @@ pub enum FetchError {
     /// A seller-supplied URL that leads inside a network.
     #[error("the host has no public address")]
     ReservedAddress,
-    /// HTTP 404 or 410.
-    #[error("not found")]
+    /// HTTP 404 or 410; or 401 or 403, which is how authenticated APIs and object stores answer for an unknown path.
+    #[error("not found, or not public")]
     NotFound,
     /// A redirect, with where it leads.
     #[error("the server redirects, and redirects are not followed")]
@@ -89,7 +89,9 @@ impl Fetcher {
         let location = || url.join(response.headers().get(header::LOCATION)?.to_str().ok()?).ok();
         match response.status() {
             status if status.is_success() => read_capped(response, max_bytes).await,
-            StatusCode::NOT_FOUND | StatusCode::GONE => Err(FetchError::NotFound),
+            StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Err(FetchError::NotFound)
+            }
             status => Err(match location().filter(|_| status.is_redirection()) {
                 Some(target) => FetchError::Redirect(Box::new(target)),
                 None => FetchError::Status(status.as_u16()),

@@ -145,7 +145,7 @@ async fn a_reply_that_never_ends_is_lost() {
     while client.prepare().await.is_err() {
         tokio::task::yield_now().await;
     }
-    assert_fails!(client.write(buy()).await, Lost { detail, .. } if detail.contains("timed out"));
+    assert_fails!(client.write(buy()).await, Lost(detail) if detail.contains("timed out"));
 }
 
 #[tokio::test]
@@ -154,7 +154,7 @@ async fn a_redirect_is_lost_and_shows_its_location_without_secrets() {
     let shown = format!("{}moved,", elsewhere.url);
     let location = format!("http://me:pw@{}/moved?key=pw", elsewhere.url.authority());
     let redirect = move |_: &Call| (status(307).status(), [("location", location.clone())]).into_response();
-    assert_fails!(outcome(redirect).await, Lost { detail, .. } if detail.contains(&shown) && !detail.contains("pw"));
+    assert_fails!(outcome(redirect).await, Lost(detail) if detail.contains(&shown) && !detail.contains("pw"));
     assert!(elsewhere.calls(BUY).is_empty());
 }
 
@@ -166,14 +166,14 @@ async fn http_statuses_prove_what_they_prove() {
     assert_fails!(outcome(waiting(429)).await, TurnedAway { retry_after, .. } if *retry_after == seven);
     assert_fails!(outcome(|_| respond(429, limited(7))).await, TurnedAway { retry_after, .. } if *retry_after == seven);
     for code in [502, 503, 504] {
-        assert_fails!(outcome(waiting(code)).await, Lost { retry_after, .. } if *retry_after == seven);
+        assert_fails!(outcome(waiting(code)).await, Gateway { retry_after, .. } if *retry_after == seven);
     }
     for code in [202, 400, 403, 500] {
         assert_fails!(outcome(waiting(code)).await, Broken { .. });
     }
     assert_fails!(
         outcome(|_| respond(502, json!({"errors": [{"code": "INVALID_REQUEST"}]}))).await,
-        Lost { .. }
+        Gateway { .. }
     );
 }
 
