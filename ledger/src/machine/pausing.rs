@@ -1,0 +1,130 @@
+//! Pauses, and the one sending of each answer.
+
+use serde_json::Value;
+
+use super::{Channel, EventKind, Observation, Pause, Purpose, Reason, Resume, Silence, Step, Verdict, Word};
+
+impl Step<'_> {
+    pub(super) fn pause(&mut self, seen: &Observation, status_changed: bool) -> Verdict {
+        let Word::Paused { state, question, details } = &seen.word else { return Verdict::Stale };
+        if self.is_outdated(seen) {
+            return self.unchanged(seen, Verdict::Stale, "An older status changed nothing.");
+        }
+        let is_native =
+            seen.native.as_ref().is_some_and(|task| task.state.is_pause() && task.context_id.is_some());
+        // While an A2A Task is open, only that Task can say which pause it is in.
+        if seen.native.is_none() && self.op.has_open_task() {
+            if matches!(seen.channel, Channel::Callback { .. }) {
+                self.ask_about_task();
+            }
+            return self.unchanged(seen, Verdict::Hint, "The seller spoke of a pause outside the open Task.");
+        }
+        let is_new = self.op.pause.as_ref().is_none_or(|pause| match (seen.channel, pause.resume) {
+            (Channel::Resume { .. }, _) => true,
+            (_, Resume::Impossible) => is_native || *state != self.op.state,
+            (Channel::GetTask { .. }, Resume::Sent) => status_changed,
+            (Channel::GetTask { .. }, Resume::Awaited | Resume::Expired) => {
+                status_changed
+                    && (*state, question, details) != (self.op.state, &pause.question, &pause.details)
+            }
+            _ => false,
+        });
+        self.op.observed_at = self.op.observed_at.max(seen.at);
+        if !is_new {
+            return self.unchanged(seen, Verdict::Duplicate, "The seller repeated the pause.");
+        }
+        self.leave_pause();
+        self.op.pauses += 1;
+        self.op.pause = Some(Pause {
+            generation: self.op.pauses,
+            question: question.clone(),
+            details: details.clone(),
+            expires_at: self.after(self.policy.pause_ttl),
+            resume: if is_native { Resume::Awaited } else { Resume::Impossible },
+            newer: Default::default(),
+        });
+        self.events.push(EventKind::Paused);
+        self.note("observation", format!("Pause {} began.", self.op.pauses));
+        self.open(*state);
+        Verdict::Accepted
+    }
+
+    pub(super) fn leave_pause(&mut self) {
+        self.op.pause = None;
+        if let Some(task) = &mut self.op.continuation {
+            task.input = None;
+        }
+    }
+
+    pub(super) fn expire_pause(&mut self) {
+        let Some(pause) = &mut self.op.pause else { return };
+        if matches!(pause.resume, Resume::Awaited | Resume::Impossible) && pause.expires_at <= self.now {
+            pause.resume = Resume::Expired;
+            // Nothing can move it any more, so there is no reason to wait before asking a person.
+            self.op.doubt_since = Some(jiff::Timestamp::UNIX_EPOCH);
+            self.note("timer", "The pause expired.");
+        }
+    }
+
+    pub(super) fn store_resume(&mut self, generation: u32, input: &Value) -> Verdict {
+        self.expire_pause();
+        let (Some(pause), Some(task)) = (&mut self.op.pause, &mut self.op.continuation) else {
+            return Verdict::Declined("it is not in a pause that can be resumed");
+        };
+        match pause.resume {
+            _ if pause.generation != generation => {
+                return Verdict::Declined("the token is not the current pause's");
+            }
+            Resume::Impossible => return Verdict::Declined("the seller paused without a continuation"),
+            Resume::Expired => return Verdict::Declined("the pause has expired"),
+            Resume::Stored | Resume::Sent => return Verdict::Declined("the pause has been answered already"),
+            Resume::Awaited => {}
+        }
+        (pause.resume, task.input, self.op.tries) = (Resume::Stored, Some(input.clone()), 0);
+        self.note("action", format!("The answer to pause {generation} was stored."));
+        self.news(Some(self.now));
+        Verdict::Accepted
+    }
+
+    pub(super) fn begin_resume(&mut self, lease: u64) -> Verdict {
+        if self.holds(lease) {
+            return self.renew(lease);
+        }
+        let is_free = self.op.lease.is_none();
+        let Some(pause) = self.op.pause.as_mut().filter(|pause| is_free && pause.resume == Resume::Stored)
+        else {
+            return Verdict::Declined("no answer is waiting to be sent");
+        };
+        pause.resume = Resume::Sent;
+        self.note("attempt", format!("The resume of pause {} began.", self.op.pauses));
+        self.grant(lease, Purpose::Resume)
+    }
+
+    pub(super) fn resume_reply(&mut self, lease: u64, seen: &Observation) -> Verdict {
+        if !self.holds(lease) {
+            return self.hint(seen, Verdict::Hint, "The reply to a resume came after its lease was lost.");
+        }
+        self.op.lease = None;
+        self.op.next_try = Some(self.now);
+        let obstacle = match seen.word {
+            Word::Silent { silence: Silence::NotSent | Silence::TurnedAway, .. } => Reason::TaskUnanswered,
+            Word::Silent { silence: Silence::Unauthenticated, .. } => Reason::CredentialRefused,
+            Word::Silent { .. } | Word::Irrelevant => {
+                self.note("observation", "The resume may have arrived, so it is not sent again.");
+                self.ask_about_task();
+                return Verdict::Accepted;
+            }
+            _ => {
+                self.op.obstacle = None;
+                return self.learn(seen);
+            }
+        };
+        if let Some(pause) = &mut self.op.pause {
+            pause.resume = Resume::Stored;
+        }
+        self.op.obstacle = Some(obstacle);
+        self.note("observation", "The resume provably did not arrive, so it will be tried again.");
+        self.retry_later(seen.word.retry_after());
+        Verdict::Accepted
+    }
+}
