@@ -1,1 +1,7 @@
-//! The PostgreSQL schema of adcp-ledger.
+//! The PostgreSQL schema of adcp-ledger, as numbered plain SQL.
+//!
+//! Each file runs once, in order, with `search_path` set to the ledger's schema. A released file
+//! never changes, and a new one only adds, so that two adjacent releases can share a database.
+
+/// The migrations in order. The first is version 1.
+pub const MIGRATIONS: &[&str] = &[include_str!("../0001_tables.sql"), include_str!("../0002_operations.sql")];

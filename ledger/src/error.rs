@@ -1,0 +1,120 @@
+//! What can go wrong, from the caller's point of view.
+
+use adcp_ledger_protocol::Violation;
+use tokio_postgres::error::SqlState;
+
+/// Why a call to the ledger did not do what was asked. No text holds a secret.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input is not valid, and nothing was stored. Pointers start at the operation's body, so those into the AdCP request begin with `/request`.
+    #[error("invalid: {}", list(.0))]
+    Invalid(Vec<Violation>),
+    /// The id is taken by an operation with other content.
+    #[error("operation {0} already exists with other content: use a new id for a new write")]
+    Drift(String),
+    /// Another purchase holds the natural key.
+    #[error(
+        "the natural key is held by operation {holder}, which is {state}: \
+         to buy again once it has completed, name it in `after`"
+    )]
+    NaturalKeyHeld {
+        /// Its id.
+        holder: String,
+        /// Its state.
+        state: String,
+    },
+    /// The request's own `idempotency_key` belongs to another operation.
+    #[error(
+        "the request's idempotency_key belongs to another operation: leave it out and the ledger mints one"
+    )]
+    IdempotencyKeyTaken,
+    /// There is no such operation, or it is not this caller's to see.
+    #[error("no such operation")]
+    NotFound,
+    /// The caller's role or authorization does not allow it.
+    #[error("not allowed: {0}")]
+    Forbidden(String),
+    /// The operation's state does not allow it.
+    #[error("cannot {action} operation {id}: {why}")]
+    Conflict {
+        /// What was asked.
+        action: &'static str,
+        /// Of which operation.
+        id: String,
+        /// Why not.
+        why: &'static str,
+    },
+    /// The database or the authorizer cannot be reached. A write may have been committed: repeat the call, which is safe.
+    #[error("unavailable: {0}")]
+    Unavailable(String),
+    /// The database refused a statement, and nothing was written.
+    #[error("the database refused: {0}")]
+    Database(String),
+    /// The schema is missing or older than this release.
+    #[error("the database schema is missing or out of date: run `adcp-ledger migrate`")]
+    NotMigrated,
+    /// Stored data cannot be read: a newer release wrote it, or its ledger key is not configured.
+    #[error("cannot read stored data: {0}")]
+    Unreadable(String),
+    /// The configuration is wrong.
+    #[error("{0}")]
+    Config(String),
+}
+
+impl Error {
+    /// One violation.
+    pub fn invalid(pointer: &str, message: impl Into<String>) -> Self {
+        Self::Invalid(vec![Violation::new(pointer, message)])
+    }
+
+    /// A stable name for the kind of error.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "invalid",
+            Self::Drift(_) => "drift",
+            Self::NaturalKeyHeld { .. } => "natural_key_held",
+            Self::IdempotencyKeyTaken => "idempotency_key_taken",
+            Self::NotFound => "not_found",
+            Self::Forbidden(_) => "forbidden",
+            Self::Conflict { .. } => "conflict",
+            Self::Unavailable(_) | Self::Database(_) => "unavailable",
+            Self::NotMigrated => "not_migrated",
+            Self::Unreadable(_) => "unreadable",
+            Self::Config(_) => "misconfigured",
+        }
+    }
+
+    /// Whether the same call may succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Database(_))
+    }
+}
+
+fn list(violations: &[Violation]) -> String {
+    violations.iter().map(Violation::to_string).collect::<Vec<_>>().join("; ")
+}
+
+/// The server's message without its detail, which can quote a row.
+pub(crate) fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(server), _) => server.message().into(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        const MISSING: [SqlState; 3] =
+            [SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION];
+        match error.code() {
+            Some(code) if MISSING.contains(code) => Self::NotMigrated,
+            // Connection trouble, a shutdown or a demoted primary: the connection is of no more use.
+            Some(code) if !["08", "57P", "25006"].iter().any(|class| code.code().starts_with(class)) => {
+                Self::Database(describe(&error))
+            }
+            _ => Self::Unavailable(describe(&error)),
+        }
+    }
+}

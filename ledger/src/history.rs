@@ -1,0 +1,104 @@
+//! Who said what, when, in which bytes.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio_postgres::types::Type;
+use utoipa::ToSchema;
+
+use crate::{
+    Caller, Error, Ledger, State,
+    apply::{Change, to_json},
+    machine::Entry,
+    snapshot::parse,
+    store::{Find, param},
+};
+
+/// One attempt, observation or action.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct HistoryItem {
+    /// The operation's version after it. Items with one version were committed together.
+    pub version: i32,
+    /// When, by the database's clock.
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    /// `staged`, `attempt`, `observation`, `timer`, `action`, `settlement` or `dispute`.
+    pub kind: String,
+    /// What happened.
+    pub note: String,
+    /// The channel.
+    pub source: String,
+    /// The operation's state afterwards.
+    pub state: String,
+    /// The principal who acted, or the key that signed.
+    pub actor: Option<String>,
+    /// A reviewer's note, or why a seller's word could not be taken as it was.
+    pub detail: Option<String>,
+    /// The status on the seller's envelope.
+    pub label: Option<String>,
+    /// The seller's message without its secrets. The exact bytes stay sealed.
+    pub evidence: Option<Value>,
+    /// SHA-256 of those exact bytes, as hex.
+    pub evidence_sha256: Option<String>,
+}
+
+/// One commit's entries, as they are stored.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    source: Cow<'a, str>,
+    state: Cow<'a, str>,
+    notes: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actor: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<Cow<'a, str>>,
+}
+
+pub(crate) fn stored(entries: &[Entry], change: &Change, state: State) -> String {
+    to_json(&Stored {
+        source: change.source().as_str().into(),
+        state: state.as_str().into(),
+        notes: entries.iter().map(|entry| (entry.kind.into(), Cow::Borrowed(&*entry.note))).collect(),
+        actor: change.actor.as_deref().map(Into::into),
+        detail: change.detail.as_deref().map(Into::into),
+        label: change.label.map(Into::into),
+    })
+}
+
+impl Ledger {
+    /// An operation's history, oldest first.
+    pub async fn history(&self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
+        let snapshot = self.load(Find::id(caller, id), false).await?;
+        let sql = "select version, at, entries, evidence from @.history where key = $1 order by version";
+        let mut items = Vec::new();
+        for row in self.store.db.query(sql, &[param(&snapshot.key, Type::UUID)]).await? {
+            let stored: Stored<'_> = parse(row.get::<_, &str>(2).as_bytes())?;
+            let open = |sealed| self.vault.open(snapshot.key.as_bytes(), "evidence", sealed);
+            let mut evidence = row.get::<_, Option<&[u8]>>(3).map(open).transpose()?;
+            let mut detail = stored.detail;
+            for (kind, note) in stored.notes {
+                let evidence = evidence.take();
+                items.push(HistoryItem {
+                    version: row.get(0),
+                    at: row.get(1),
+                    kind: kind.into(),
+                    note: note.into(),
+                    source: stored.source.to_string(),
+                    state: stored.state.to_string(),
+                    actor: stored.actor.as_deref().map(Into::into),
+                    detail: detail.take().map(Into::into),
+                    label: stored.label.as_deref().map(Into::into),
+                    evidence_sha256: evidence.as_ref().map(|bytes| hex::encode(Sha256::digest(bytes))),
+                    evidence: evidence.map(|bytes| snapshot.redacted(&bytes)),
+                });
+            }
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,167 @@
+//! The handle that everything else hangs on.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::task::TaskTracker;
+use url::Url;
+
+use crate::{
+    Authorizer, Error, LedgerKey,
+    metrics::Metrics,
+    peers::Peers,
+    store::{Database, Store},
+    vault::Vault,
+    waiting::Waiters,
+};
+
+/// How to reach the database, and the settings that all of a deployment's processes share.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// A PostgreSQL connection URL.
+    pub database_url: String,
+    /// The schema that holds the ledger.
+    pub schema: String,
+    /// The first seals, and all open.
+    pub keys: Vec<LedgerKey>,
+    /// The most connections that this process opens for queries.
+    pub pool_size: usize,
+    /// Where sellers reach the receiver. Without it the ledger only polls.
+    pub public_url: Option<Url>,
+    /// How long a process may be silent before its work is taken over.
+    pub lease: Duration,
+    /// What callbacks may cost.
+    pub callbacks: CallbackLimits,
+}
+
+/// How much is remembered about callbacks, and for how long.
+#[derive(Debug, Clone, Copy)]
+pub struct CallbackLimits {
+    /// The most live nonces for one signing key.
+    pub nonces_per_key: u64,
+    /// The most live nonces in all.
+    pub nonces: u64,
+    /// The most live delivery keys for one tenant's seller.
+    pub delivery_keys_per_seller: u64,
+    /// How long a delivery key is kept, and a route stays open after settlement. The default is the
+    /// longest retry horizon that the protocol lets a seller declare.
+    pub horizon: Duration,
+}
+
+impl Default for CallbackLimits {
+    fn default() -> Self {
+        let horizon = Duration::from_secs(7 * 86400);
+        Self { nonces_per_key: 100_000, nonces: 10_000_000, delivery_keys_per_seller: 10_000_000, horizon }
+    }
+}
+
+impl Options {
+    /// The defaults, with one ledger key.
+    pub fn new(database_url: impl Into<String>, key: LedgerKey) -> Self {
+        Self {
+            database_url: database_url.into(),
+            schema: "adcp_ledger".into(),
+            keys: vec![key],
+            pool_size: 8,
+            public_url: None,
+            lease: Duration::from_secs(30),
+            callbacks: CallbackLimits::default(),
+        }
+    }
+}
+
+/// A handle on one ledger. Clones share one connection pool, and their commits.
+///
+/// Every method that changes something returns only after a synchronous commit. After
+/// [`Error::Unavailable`] the change may or may not have been committed, and repeating the call is safe.
+#[derive(Clone)]
+pub struct Ledger(Arc<Shared>);
+
+#[doc(hidden)]
+pub struct Shared {
+    pub(crate) store: Store,
+    pub(crate) vault: Vault,
+    pub(crate) authorizer: Arc<dyn Authorizer>,
+    pub(crate) peers: Peers,
+    pub(crate) waiters: Waiters,
+    pub(crate) metrics: Metrics,
+    /// Without a trailing slash.
+    pub(crate) public_url: Option<String>,
+    pub(crate) lease: Duration,
+    pub(crate) limits: CallbackLimits,
+    /// Sends that outlive the call that began them.
+    pub(crate) sends: TaskTracker,
+    /// Writers that lost a race take turns, by operation, so that a crowd does not retry in step.
+    pub(crate) turns: [tokio::sync::Mutex<()>; 64],
+}
+
+impl std::ops::Deref for Ledger {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Ledger {
+    /// Makes a handle without touching the database. It must be called inside a Tokio runtime.
+    pub fn new(options: Options, authorizer: Arc<dyn Authorizer>) -> Result<Self, Error> {
+        if options.lease < Duration::from_millis(100) {
+            return Err(Error::Config("the lease must be at least 100ms".into()));
+        }
+        let metrics = Metrics::default();
+        let vault = Vault::new(&options.keys)?;
+        let db = Database::new(&options.database_url, &options.schema, options.pool_size, metrics.clone())?;
+        Ok(Self(Arc::new(Shared {
+            store: Store::new(db),
+            vault,
+            authorizer,
+            peers: Peers::default(),
+            waiters: Waiters::default(),
+            metrics,
+            public_url: options.public_url.as_ref().map(callback_base).transpose()?,
+            lease: options.lease,
+            limits: options.callbacks,
+            sends: TaskTracker::new(),
+            turns: std::array::from_fn(|_| Default::default()),
+        })))
+    }
+
+    /// Creates or upgrades the schema, and returns how many migrations that took. It is safe to run twice or at once.
+    pub async fn migrate(&self) -> Result<usize, Error> {
+        self.store.db.migrate().await
+    }
+
+    /// Succeeds if the database answers, takes writes, and has a schema that this release can use.
+    pub async fn ready(&self) -> Result<(), Error> {
+        self.store.db.check_schema().await
+    }
+
+    /// Waits until every send that this process began has had its reply recorded.
+    pub async fn drain(&self) {
+        self.sends.close();
+        self.sends.wait().await;
+    }
+
+    /// Where sellers reach the receiver, without a trailing slash.
+    pub fn public_url(&self) -> Option<&str> {
+        self.public_url.as_deref()
+    }
+
+    /// How long a lease lasts between renewals.
+    pub fn lease(&self) -> Duration {
+        self.lease
+    }
+}
+
+/// Signers disagree about how to canonicalize a query or an escape, so callback URLs have neither.
+fn callback_base(url: &Url) -> Result<String, Error> {
+    let plain_path = url.path().split('/').all(|step| step.is_empty() || crate::directory::is_name(step));
+    let plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty() && plain_path;
+    if !plain || !matches!(url.scheme(), "http" | "https") {
+        return Err(Error::Config(
+            "public_url must be an http(s) URL with no credentials, query or escapes".into(),
+        ));
+    }
+    Ok(url.as_str().trim_end_matches('/').into())
+}

@@ -1,0 +1,124 @@
+//! The connection pool, and the database's clock.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use deadpool_postgres::{Manager, Object, Pool, Runtime};
+use jiff::Timestamp;
+use tokio_postgres::{
+    GenericClient, Row,
+    types::{ToSql, Type},
+};
+
+use super::connect::{self, Tls};
+use crate::{Error, metrics::Metrics};
+
+/// A connection that is silent for this long is taken for dead.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
+const POOL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a reading of the database's clock is extended by the local monotonic one.
+const CLOCK_LIFETIME: Duration = Duration::from_secs(5);
+
+/// A query parameter with its type, which spares a round trip and a named statement.
+pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(crate) fn param<T: ToSql + Sync>(value: &T, kind: Type) -> Param<'_> {
+    (value, kind)
+}
+
+pub(crate) struct Database {
+    pool: Pool,
+    pub(super) config: tokio_postgres::Config,
+    pub(super) tls: Tls,
+    pub(crate) schema: String,
+    qualifier: String,
+    clock: Mutex<Option<(Timestamp, Instant)>>,
+    pub(crate) metrics: Metrics,
+}
+
+impl Database {
+    /// Opens no connection yet, so that a process can start while its database is down.
+    pub(crate) fn new(url: &str, schema: &str, pool_size: usize, metrics: Metrics) -> Result<Self, Error> {
+        let is_plain = schema.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
+        if !is_plain || !(1..=63).contains(&schema.len()) {
+            return Err(Error::Config("the schema name must be 1 to 63 letters, digits, '_' or '-'".into()));
+        }
+        if pool_size == 0 {
+            return Err(Error::Config("pool_size must be at least 1".into()));
+        }
+        let (config, tls) = connect::parse(url)?;
+        let pool = Pool::builder(Manager::new(config.clone(), Tls::clone(&tls)))
+            .max_size(pool_size)
+            .runtime(Runtime::Tokio1)
+            .wait_timeout(Some(POOL_TIMEOUT))
+            .create_timeout(Some(2 * POOL_TIMEOUT))
+            .build()
+            .map_err(|error| Error::Config(error.to_string()))?;
+        let qualifier = format!("\"{schema}\".");
+        Ok(Self { pool, config, tls, schema: schema.into(), qualifier, clock: Mutex::default(), metrics })
+    }
+
+    /// Runs one statement in a transaction of its own. `@.` in it stands for the ledger's schema.
+    pub(crate) async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Error> {
+        let mut connection = Doubtful(Some(self.connection().await?));
+        let client: &tokio_postgres::Client = connection.0.as_ref().expect("it was just put there");
+        let outcome = self.query_on(client, sql, params).await;
+        if !matches!(outcome, Err(Error::Unavailable(_))) {
+            drop(connection.0.take());
+        }
+        outcome
+    }
+
+    /// The same on a connection or in a transaction that the caller holds.
+    pub(crate) async fn query_on(
+        &self,
+        client: &(impl GenericClient + Sync),
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        let sql = sql.replace("@.", &self.qualifier);
+        match tokio::time::timeout(QUERY_TIMEOUT, client.query_typed(&sql, params)).await {
+            Ok(rows) => Ok(rows?),
+            Err(_) => Err(Error::Unavailable("the database did not answer in time".into())),
+        }
+    }
+
+    pub(crate) async fn connection(&self) -> Result<Object, Error> {
+        self.pool.get().await.map_err(|error| match error {
+            deadpool_postgres::PoolError::Backend(error) => {
+                Error::Unavailable(crate::error::describe(&error))
+            }
+            _ => Error::Unavailable("no database connection became available in time".into()),
+        })
+    }
+
+    /// The database's clock. It errs early, never late, so a lease is never thought over before it is.
+    pub(crate) async fn now(&self) -> Result<Timestamp, Error> {
+        let reading = *self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        match reading.map(|(time, read_at)| (time, read_at.elapsed())) {
+            Some((time, age)) if age < CLOCK_LIFETIME => {
+                Ok(time + Duration::from_micros(age.as_micros() as u64))
+            }
+            _ => {
+                let rows = self.query("select clock_timestamp()", &[]).await?;
+                Ok(self.set_clock(rows[0].get(0)))
+            }
+        }
+    }
+
+    pub(crate) fn set_clock(&self, time: Timestamp) -> Timestamp {
+        *self.clock.lock().unwrap_or_else(PoisonError::into_inner) = Some((time, Instant::now()));
+        time
+    }
+}
+
+/// A connection that is closed, not reused, unless its query is known to have ended.
+struct Doubtful(Option<Object>);
+
+impl Drop for Doubtful {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Object::take));
+    }
+}
