@@ -1,0 +1,10 @@
+//! What the API and the receiver share: a server with limits on connections and headers, and
+//! request bodies read within a size, a time and a memory budget.
+
+mod intake;
+mod server;
+
+pub use self::{
+    intake::{Intake, Received, Rejection},
+    server::{HEADER_TIMEOUT, MAX_CONNECTIONS, MAX_HEADER_BYTES, serve},
+};
