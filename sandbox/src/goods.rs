@@ -29,6 +29,16 @@ pub(crate) fn pricing(option: &Value) -> Value {
     json!({"pricing_option_id": option, "pricing_model": "cpm", "currency": CURRENCY, "fixed_price": CPM})
 }
 
+pub(crate) fn has_ended(status: &str) -> bool {
+    matches!(status, "completed" | "rejected" | "canceled")
+}
+
+/// What may be done to a buy of this status.
+pub(crate) fn actions(status: &str) -> Value {
+    let action = |action| json!({"task": "control_media_buy", "action": action, "mode": "self_serve"});
+    ["pause", "resume", "cancel"].into_iter().filter(|_| !has_ended(status)).map(action).collect()
+}
+
 /// One purchase.
 pub(crate) struct Goods<'a> {
     pub(crate) tool: &'a Tool,
@@ -56,10 +66,9 @@ impl Goods<'_> {
         let bindings = purchases.map(|(index, purchase)| {
             json!({"purchase_index": index, "product_id": purchase["product_id"], "package_id": self.package_id(index)})
         });
-        let action = |action| json!({"task": "control_media_buy", "action": action, "mode": "self_serve"});
         result["status"] = "completed".into();
         result["purchase_bindings"] = bindings.collect();
-        result["available_actions"] = ["pause", "resume", "cancel"].map(action).into_iter().collect();
+        result["available_actions"] = actions("pending_creatives");
         result["accepted_proposal"] = proposal;
         result
     }

@@ -8,7 +8,7 @@ use super::{
     book::{Answer, BUY, Book, TASK, Write, order_ref, push_sparingly},
 };
 use crate::{
-    goods::{items, object},
+    goods::{has_ended, items, object},
     samples,
 };
 
@@ -75,7 +75,7 @@ impl Book {
         if expected.is_some_and(|expected| expected != buy.revision()) {
             return refusal("CONFLICT", "The media buy has changed since that revision");
         }
-        if matches!(buy.status, "completed" | "rejected" | "canceled") {
+        if has_ended(buy.status) {
             return refusal("INVALID_STATE", "The media buy has ended");
         }
         let (action, status) = match (request["canceled"].as_bool(), request["paused"].as_bool()) {

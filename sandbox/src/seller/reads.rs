@@ -9,7 +9,9 @@ use super::{
     book::{BUY, Book},
     effects::error,
 };
-use crate::goods::{CPM, CURRENCY, FEED_VERSION, PRICING_OPTION, PRODUCTS, items, object, pricing};
+use crate::goods::{
+    CPM, CURRENCY, FEED_VERSION, PRICING_OPTION, PRODUCTS, actions, has_ended, items, object, pricing,
+};
 
 const DEFAULT_PAGE: usize = 50;
 
@@ -50,6 +52,9 @@ impl Shared {
                 "legacy_hmac_fallback": true,
                 "delivery_retry_horizon_seconds": 86_400,
             });
+        }
+        // The schema admits only HTTPS here. Over HTTP a buyer finds brand.json at its well-known place.
+        if options.signed_callbacks && origin.starts_with("https://") {
             capabilities["identity"] = json!({
                 "brand_json_url": format!("{origin}/.well-known/brand.json"),
                 "key_origins": {"webhook_signing": origin},
@@ -132,6 +137,7 @@ impl Book {
             ("packages", goods.packages()),
             ("context", options.readback_context.then(|| request["context"].clone()).into()),
             ("history", (history > 0).then(|| entries.collect::<Value>()).into()),
+            ("available_actions", (!proposal.is_null()).then(|| actions(buy.status)).into()),
             ("accepted_proposal_id", proposal["proposal_id"].clone()),
             ("accepted_proposal_terms_digest", proposal["terms_digest"].clone()),
             ("accepted_proposal", proposal),
@@ -151,7 +157,7 @@ impl Book {
             json!({
                 "media_buy_id": id,
                 "status": buy.status,
-                "is_final": matches!(buy.status, "completed" | "rejected" | "canceled"),
+                "is_final": has_ended(buy.status),
                 "totals": {"spend": buy.spend, "impressions": buy.impressions},
                 "by_package": [{
                     "package_id": format!("{id}.0"),
