@@ -95,7 +95,12 @@ impl Book {
         })
     }
 
-    pub(super) fn media_buys(&mut self, query: &Value, options: &SellerOptions) -> Result<Value, Value> {
+    pub(super) fn media_buys(
+        &mut self,
+        query: &Value,
+        release: Release,
+        options: &SellerOptions,
+    ) -> Result<Value, Value> {
         self.totals.readback_pages += 1;
         let account = query.get("account").map(|account| self.account(account));
         let cursor =
@@ -108,17 +113,17 @@ impl Book {
         let history = json::whole_number(&query["include_history"]).unwrap_or(0) as usize;
         let mut buys = self.select(query, account, start);
         let page = buys.by_ref().take(asked.unwrap_or(DEFAULT_PAGE).min(options.page_size));
-        let page = page.map(|(_, buy)| self.listing(buy, history, options)).collect();
+        let page = page.map(|(_, buy)| self.listing(buy, history, release, options)).collect();
         let next = buys.next().map(|(place, _)| place.to_string());
         let pagination = object([("has_more", next.is_some().into()), ("cursor", next.into())]);
         Ok(object([("status", "completed".into()), ("media_buys", page), ("pagination", pagination)]))
     }
 
-    fn listing(&self, position: usize, history: usize, options: &SellerOptions) -> Value {
+    fn listing(&self, position: usize, history: usize, release: Release, options: &SellerOptions) -> Value {
         let (buy, id) = (&self.buys[position], self.id(BUY, position));
         let request = self.unpack(&buy.request);
         let goods = buy.goods(&request, &id);
-        let proposal = goods.proposal().unwrap_or_default();
+        let proposal = goods.proposal().filter(|_| release >= Release::V3_2).unwrap_or_default();
         let revisions: Vec<_> =
             [&(buy.created, "created")].into_iter().chain(&buy.history).copied().collect();
         let newest_first = revisions.iter().enumerate().rev().take(history);

@@ -86,7 +86,7 @@ impl Shared {
         let read = match call.tool {
             "get_adcp_capabilities" => Ok(self.capabilities(call.origin)),
             "list_products" => Ok(super::reads::products()),
-            "get_media_buys" => self.book().media_buys(&request, &self.options),
+            "get_media_buys" => self.book().media_buys(&request, release, &self.options),
             "get_media_buy_delivery" => Ok(self.book().delivery(&request)),
             name if name == self.options.poll_tool.name() => {
                 self.book().poll(&request, self.options.poll_tool)
