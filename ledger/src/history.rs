@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use crate::{
     Caller, Error, Ledger, State,
     apply::{Change, to_json},
-    machine::Entry,
+    machine::{Action, Entry, Input},
     snapshot::parse,
     store::{Find, param},
 };
@@ -30,7 +30,7 @@ pub struct HistoryItem {
     pub kind: String,
     /// What happened.
     pub note: String,
-    /// The channel.
+    /// `caller`, or one of the sources of an outcome.
     pub source: String,
     /// The operation's state afterwards.
     pub state: String,
@@ -62,7 +62,11 @@ struct Stored<'a> {
 
 pub(crate) fn stored(entries: &[Entry], change: &Change, state: State) -> String {
     to_json(&Stored {
-        source: change.source().as_str().into(),
+        source: match &change.input {
+            Input::Acted(Action::Resolve(_) | Action::Restored) => "operator".into(),
+            Input::Acted(_) => "caller".into(),
+            _ => change.source().as_str().into(),
+        },
         state: state.as_str().into(),
         notes: entries.iter().map(|entry| (entry.kind.into(), Cow::Borrowed(&*entry.note))).collect(),
         actor: change.actor.as_deref().map(Into::into),
