@@ -2,5 +2,9 @@
 
 mod support;
 
+mod a2a;
 mod evidence_matrix;
 mod field_cases;
+mod recovery;
+mod staging;
+mod tools;
