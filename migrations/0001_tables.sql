@@ -69,7 +69,7 @@ create table history (
 
 -- Events that no consumer has acknowledged. An acknowledgement deletes the row.
 create table outbox (
-    seq        bigint generated always as identity (cache 64) primary key,
+    seq        bigint generated always as identity (cache 64),
     created_at timestamptz not null,
     due_at     timestamptz, -- a lease moves it to the lease's end; null is a dead letter
     lease      uuid,
@@ -79,14 +79,16 @@ create table outbox (
     type       text collate "C" not null,
     subject    text collate "C" not null,
     last_error text,
-    body       bytea not null -- sealed: the CloudEvent
+    body       bytea not null, -- sealed: the CloudEvent
+    primary key (tenant, seq)
 ) with (
     toast_tuple_target = 8160,
     autovacuum_vacuum_scale_factor = 0,
     autovacuum_vacuum_threshold = 10000
 );
 
-create index outbox_due on outbox (tenant, due_at);
+create index outbox_due on outbox (tenant, due_at) where due_at is not null;
+create index outbox_dead on outbox (tenant, seq) where due_at is null;
 create index outbox_leased on outbox (lease) where lease is not null;
 
 -- Signature nonces and webhook delivery keys, as digests that include their tenant and seller.
@@ -158,3 +160,4 @@ create table watches (
 ) with (autovacuum_vacuum_scale_factor = 0.05);
 
 create index watches_due on watches (tenant, seller, due_at) where due_at is not null;
+create index watches_by_facet on watches (tenant, seller, coalesce(status, ''), operation);

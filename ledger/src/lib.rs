@@ -42,15 +42,18 @@ mod ledger;
 mod metrics;
 mod outbox;
 mod peers;
+mod prune;
 mod readback;
 mod reading;
 mod redact;
+mod reseal;
 mod snapshot;
 mod stage;
 mod store;
 mod vault;
 mod view;
 mod waiting;
+mod watches;
 
 pub use adcp_ledger_protocol as protocol;
 pub use async_trait::async_trait;
@@ -68,9 +71,11 @@ pub use self::{
     history::HistoryItem,
     ledger::{CallbackLimits, Ledger, Options},
     machine::{Reason, Source, State},
-    outbox::{Claim, Event, EventLease},
+    outbox::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
+    prune::Chore,
     stage::Staged,
     store::Wake,
     vault::LedgerKey,
     view::{OperationView, PauseView, RefusedCallbacks},
+    watches::{MediaBuy, MediaBuyPage, WatchBatch},
 };

@@ -4,4 +4,8 @@
 //! never changes, and a new one only adds, so that two adjacent releases can share a database.
 
 /// The migrations in order. The first is version 1.
-pub const MIGRATIONS: &[&str] = &[include_str!("../0001_tables.sql"), include_str!("../0002_operations.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("../0001_tables.sql"),
+    include_str!("../0002_operations.sql"),
+    include_str!("../0003_afterwards.sql"),
+];

@@ -1,0 +1,38 @@
+//! A table in the ledger's own database.
+
+use adcp_ledger_core::{Error, Event, EventTable};
+use async_trait::async_trait;
+
+use super::{Batch, Sink, SinkError};
+
+/// Inserts each event into a table in the transaction that acknowledges it, so it is there exactly once.
+#[derive(Debug, Clone)]
+pub struct PostgresSink(EventTable);
+
+impl PostgresSink {
+    /// `table` in the ledger's schema, or `schema.table`; by default `published_events`, whose columns it must have.
+    pub fn new(table: Option<&str>) -> Result<Self, Error> {
+        EventTable::new(table).map(Self)
+    }
+
+    async fn insert(&self, batch: &Batch, events: &[Event]) -> Result<(), Error> {
+        batch.ledger.ack_events_into(batch.tenant(), batch.lease(), events, &self.0).await
+    }
+}
+
+#[async_trait]
+impl Sink for PostgresSink {
+    async fn publish(&self, batch: &Batch) -> Vec<Result<(), SinkError>> {
+        let (mut results, mut parts) = (Vec::new(), vec![batch.events()]);
+        while let Some(part) = parts.pop() {
+            match self.insert(batch, part).await {
+                // The table may have refused just one of them, so the halves are tried in order.
+                Err(Error::Database(_)) if part.len() > 1 => {
+                    parts.extend(part.chunks(part.len().div_ceil(2)).rev())
+                }
+                outcome => results.extend(std::iter::repeat_n(outcome.map_err(SinkError::new), part.len())),
+            }
+        }
+        results
+    }
+}
