@@ -101,6 +101,18 @@ impl Ledger {
         new: NewOperation,
         patience: Duration,
     ) -> Result<Staged, Error> {
+        self.submit_until(caller, id, new, patience, std::future::pending()).await
+    }
+
+    /// The same, but `stop` ends the wait early. It never interrupts the staging.
+    pub async fn submit_until(
+        &self,
+        caller: &Caller,
+        id: &str,
+        new: NewOperation,
+        patience: Duration,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Staged, Error> {
         let (peer, accounts) = self.admit(caller, id, &new).await?;
         // With the seller's capabilities at hand and a free slot, the first attempt shares the staging commit.
         let slot = peer.connection.slots.clone().try_acquire_owned().ok();
@@ -133,7 +145,10 @@ impl Ledger {
         let (mut stored, waiter) =
             answered.await.map_err(|_| Error::Unavailable("the ledger is shutting down".into()))??;
         if let Some(waiter) = waiter.filter(|_| !stored.snapshot.op.held) {
-            stored.snapshot = self.wait_on(waiter, stored.snapshot, patience).await;
+            tokio::select! {
+                () = self.wait_on(waiter, &mut stored.snapshot, patience) => {}
+                () = stop => {}
+            }
         }
         Ok(stored.staged())
     }

@@ -55,13 +55,13 @@ impl Ledger {
 
     /// The same, once it is settled, paused or in review, or else after `patience`.
     pub async fn wait(&self, caller: &Caller, id: &str, patience: Duration) -> Result<OperationView, Error> {
-        let first = self.load(Find::id(caller, id), true).await?;
-        if patience.is_zero() || first.op.needs_attention() {
-            return Ok(first.full_view());
+        let mut snapshot = self.load(Find::id(caller, id), true).await?;
+        if patience.is_zero() || snapshot.op.needs_attention() {
+            return Ok(snapshot.full_view());
         }
-        let (request, refusals) = (first.request.clone(), first.refusals.clone());
-        let last = self.wait_on(self.listen(first.key), first, patience).await;
-        Ok(Snapshot { request, refusals, ..last }.full_view())
+        let (request, refusals) = (snapshot.request.clone(), snapshot.refusals.clone());
+        self.wait_on(self.listen(snapshot.key), &mut snapshot, patience).await;
+        Ok(Snapshot { request, refusals, ..snapshot }.full_view())
     }
 
     pub(crate) fn listen(&self, key: Uuid) -> Waiter {
@@ -70,12 +70,7 @@ impl Ledger {
     }
 
     /// A reread that fails is skipped: what the caller has been told so far is still true.
-    pub(crate) async fn wait_on(
-        &self,
-        mut waiter: Waiter,
-        mut snapshot: Snapshot,
-        patience: Duration,
-    ) -> Snapshot {
+    pub(crate) async fn wait_on(&self, mut waiter: Waiter, snapshot: &mut Snapshot, patience: Duration) {
         let (started, mut gap) = (Instant::now(), FIRST_REREAD);
         while !snapshot.op.needs_attention() && started.elapsed() < patience {
             let nap = gap.min(patience.saturating_sub(started.elapsed()));
@@ -83,9 +78,10 @@ impl Ledger {
                 Ok(_) => waiter.news.borrow_and_update().clone(),
                 Err(_) => self.load(Find::Key(snapshot.key), false).await.ok(),
             };
-            snapshot = newer.filter(|newer| newer.version > snapshot.version).unwrap_or(snapshot);
+            if let Some(newer) = newer.filter(|newer| newer.version > snapshot.version) {
+                *snapshot = newer;
+            }
             gap = (gap * 2).min(LONGEST_REREAD);
         }
-        snapshot
     }
 }
