@@ -39,8 +39,10 @@ mod events;
 mod freeze;
 mod history;
 mod ledger;
+mod list;
 mod metrics;
 mod outbox;
+mod overview;
 mod peers;
 mod prune;
 mod readback;
@@ -70,8 +72,10 @@ pub use self::{
     freeze::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
     history::HistoryItem,
     ledger::{CallbackLimits, Ledger, Options},
+    list::{Filter, Page},
     machine::{Reason, Source, State},
     outbox::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
+    overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
     prune::Chore,
     stage::Staged,
     store::Wake,

@@ -8,4 +8,5 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../0001_tables.sql"),
     include_str!("../0002_operations.sql"),
     include_str!("../0003_afterwards.sql"),
+    include_str!("../0004_lists.sql"),
 ];
