@@ -1,0 +1,130 @@
+//! The routes under `/v1/events`.
+
+use std::time::Duration;
+
+use adcp_ledger_core::{Error, EventLease, Role};
+use axum::{
+    body::Body,
+    extract::State,
+    http::{StatusCode, Uri},
+};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::{
+    App, Problem,
+    auth::Auth,
+    body::Members,
+    problem::{Reply, ok},
+    query::{Params, patience},
+};
+
+const DEFAULT_CLAIM: usize = 100;
+
+/// A claim that was dropped in mid-query would strand events until its lease lapsed, so a long
+/// wait is made of short ones, and a shutdown is noticed between them.
+const WAIT_STEP: Duration = Duration::from_secs(1);
+
+pub(crate) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(claim_events)).routes(routes!(ack_events))
+}
+
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Claim {
+    /// The most events to take: 100 by default, and never more than 1000.
+    #[schema(minimum = 1)]
+    limit: Option<usize>,
+    /// How many seconds to wait for there to be any.
+    #[schema(value_type = Option<f64>, minimum = 0)]
+    wait: Duration,
+}
+
+impl Claim {
+    fn read(members: &mut Members) -> Self {
+        const SECONDS: &str = "must be a number of seconds from 0";
+        let limit = members.optional::<std::num::NonZeroUsize>("limit", "must be a whole number from 1");
+        let wait = patience(members.optional("wait", SECONDS).unwrap_or_default());
+        if wait.is_none() {
+            members.refuse("wait", SECONDS);
+        }
+        Self { limit: limit.map(usize::from), wait: wait.unwrap_or_default() }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Claimed<'a> {
+    /// CloudEvents. Deduplicate on their `id`.
+    #[schema(value_type = Vec<Object>)]
+    items: Vec<&'a RawValue>,
+    /// What acknowledges them. It is null if there are none.
+    lease: Option<String>,
+}
+
+/// Claim events
+///
+/// They are handed out again unless they are acknowledged within `worker.lease`. It needs the buyer role.
+#[utoipa::path(
+    post, path = "/v1/events/claim", tag = "events", request_body = Option<Claim>,
+    responses((status = 200, description = "The events that were due", body = Claimed)),
+)]
+async fn claim_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
+    let caller = auth.acting_as(Role::Buyer)?;
+    Params::none(&uri)?;
+    let (Claim { limit, wait }, _room) = app.read(body, Claim::read).await?;
+    let deadline = Instant::now() + wait;
+    let claim = loop {
+        let step = deadline.saturating_duration_since(Instant::now()).min(WAIT_STEP);
+        let claim = app.ledger.claim_events(&caller.tenant, limit.unwrap_or(DEFAULT_CLAIM), step).await?;
+        if !claim.events.is_empty() || Instant::now() >= deadline || app.shutdown.is_cancelled() {
+            break claim;
+        }
+    };
+    let items: Result<Vec<_>, _> = claim.events.iter().map(|it| serde_json::from_slice(&it.body)).collect();
+    let items = items.map_err(|_| Error::Unreadable("an event is not JSON".into()))?;
+    ok(&Claimed { lease: (!items.is_empty()).then(|| claim.lease.0.to_string()), items })
+}
+
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Ack {
+    /// The claim's lease. Null, the lease of an empty claim, acknowledges nothing.
+    #[schema(value_type = Option<String>, format = "uuid", required)]
+    lease: Option<EventLease>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Acknowledged {
+    /// How many events have left the outbox.
+    acknowledged: usize,
+}
+
+/// Acknowledge a claim
+#[utoipa::path(
+    post, path = "/v1/events/ack", tag = "events", request_body = Ack,
+    responses(
+        (status = 200, description = "The events will not be handed out again", body = Acknowledged),
+        (status = 409, description = "`lease_lapsed`: no event is under this lease any more"),
+    ),
+)]
+async fn ack_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
+    let caller = auth.acting_as(Role::Buyer)?;
+    Params::none(&uri)?;
+    let read = |it: &mut Members| Ack {
+        lease: it.nullable("lease", "must be the lease of a claim").map(EventLease),
+    };
+    let (Ack { lease: Some(lease) }, _) = app.read(body, read).await? else {
+        return ok(&Acknowledged { acknowledged: 0 });
+    };
+    match app.ledger.ack_events(&caller.tenant, lease).await? {
+        0 => Err(Problem::new(
+            StatusCode::CONFLICT,
+            "lease_lapsed",
+            "no event is under this lease: it was acknowledged already, or it lapsed and they were claimed again",
+        )),
+        acknowledged => ok(&Acknowledged { acknowledged }),
+    }
+}
