@@ -13,7 +13,7 @@ use utoipa::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::{App, Problem, events, monitoring, operations};
+use crate::{App, Problem, events, media_buys, monitoring, operations};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -27,7 +27,10 @@ struct Base;
 
 /// The routes that need the directory, each with its description.
 fn described() -> OpenApiRouter<App> {
-    OpenApiRouter::with_openapi(Base::openapi()).merge(operations::routes()).merge(events::routes())
+    OpenApiRouter::with_openapi(Base::openapi())
+        .merge(operations::routes())
+        .merge(events::routes())
+        .merge(media_buys::routes())
 }
 
 pub(crate) fn routes() -> OpenApiRouter<App> {

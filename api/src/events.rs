@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::{Error, EventLease, Role};
+use adcp_ledger_core::{Error, EventLease, OutboxItem, Role};
 use axum::{
     body::Body,
     extract::State,
@@ -15,9 +15,10 @@ use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    App, Problem,
+    App, Problem, Shared,
     auth::Auth,
-    body::Members,
+    body::{Members, TEXT},
+    document::Paging,
     problem::{Reply, ok},
     query::{Params, patience},
 };
@@ -29,7 +30,11 @@ const DEFAULT_CLAIM: usize = 100;
 const WAIT_STEP: Duration = Duration::from_secs(1);
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(claim_events)).routes(routes!(ack_events))
+    OpenApiRouter::new()
+        .routes(routes!(claim_events))
+        .routes(routes!(ack_events))
+        .routes(routes!(list_events))
+        .routes(routes!(retry_events))
 }
 
 #[derive(ToSchema)]
@@ -127,4 +132,65 @@ async fn ack_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) ->
         )),
         acknowledged => ok(&Acknowledged { acknowledged }),
     }
+}
+
+/// One page of the outbox.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct EventPage {
+    /// The events, oldest first, without their content.
+    pub(crate) items: Vec<OutboxItem>,
+    /// What fetches the next page. It is null on the last.
+    pub(crate) next_cursor: Option<String>,
+}
+
+impl Shared {
+    /// The page of the outbox that `params` ask for.
+    pub(crate) async fn event_page(&self, auth: &Auth, mut params: Params) -> Result<EventPage, Problem> {
+        let (dead_only, cursor, size) =
+            (params.flag("dead")?.unwrap_or_default(), params.cursor(), params.page_size()?);
+        params.finish()?;
+        let after = cursor.map(|cursor| cursor.parse()).transpose();
+        let after = after.map_err(|_| Error::invalid("/cursor", "is not a next_cursor of this list"))?;
+        let mut items = self.ledger.outbox(&auth.tenants()?, dead_only, after, size + 1).await?;
+        let next_cursor = (items.len() > size).then(|| items[size - 1].seq.to_string());
+        items.truncate(size);
+        Ok(EventPage { items, next_cursor })
+    }
+}
+
+/// List the events that no consumer has acknowledged
+#[utoipa::path(
+    get, path = "/v1/events", tag = "events",
+    params(("dead" = Option<bool>, Query, nullable = false, description = "Whether to list only dead letters"), Paging),
+    responses((status = 200, description = "One page", body = EventPage)),
+)]
+async fn list_events(State(app): State<App>, auth: Auth, uri: Uri) -> Reply {
+    ok(&app.event_page(&auth, Params::of(&uri)).await?)
+}
+
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Retry {
+    /// One event's id. Without it, every dead letter of the tenant is retried.
+    id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Retried {
+    /// How many events are due again.
+    retried: u64,
+}
+
+/// Retry dead letters
+///
+/// It needs the operator role.
+#[utoipa::path(
+    post, path = "/v1/events/retry", tag = "events", request_body = Option<Retry>,
+    responses((status = 200, description = "They are due again", body = Retried)),
+)]
+async fn retry_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
+    let caller = auth.acting_as(Role::Operator)?;
+    Params::none(&uri)?;
+    let (body, _room) = app.read(body, |it| Retry { id: it.optional("id", TEXT) }).await?;
+    ok(&Retried { retried: app.ledger.retry_events(&caller, body.id.as_deref()).await? })
 }

@@ -14,6 +14,7 @@ mod auth;
 mod body;
 mod document;
 mod events;
+mod media_buys;
 mod monitoring;
 mod operations;
 mod problem;

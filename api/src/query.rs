@@ -96,8 +96,9 @@ impl Params {
         self.typed(name, || "true or false".into(), |text| text.to_ascii_lowercase().parse().ok())
     }
 
-    pub(crate) fn limit(&mut self) -> Result<Option<usize>, Problem> {
-        Ok(self.parsed::<std::num::NonZeroUsize>("limit", "a whole number from 1")?.map(usize::from))
+    pub(crate) fn page_size(&mut self) -> Result<usize, Problem> {
+        let limit = self.parsed::<std::num::NonZeroUsize>("limit", "a whole number from 1")?;
+        Ok(limit.map_or(Filter::DEFAULT_LIMIT, usize::from).min(Filter::MAX_LIMIT))
     }
 
     pub(crate) fn cursor(&mut self) -> Option<String> {
@@ -126,7 +127,7 @@ impl Params {
             settled_from: self.time("settled_from")?,
             settled_to: self.time("settled_to")?,
             cursor: self.cursor(),
-            limit: self.limit()?,
+            limit: Some(self.page_size()?),
         })
     }
 }
