@@ -78,7 +78,7 @@ pub use self::{
     overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
     prune::Chore,
     stage::Staged,
-    store::Wake,
+    store::{Connector, Wake},
     vault::LedgerKey,
     view::{OperationView, PauseView, RefusedCallbacks},
     watches::{MediaBuy, MediaBuyPage, WatchBatch},

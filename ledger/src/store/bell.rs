@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_postgres::{AsyncMessage, types::Type};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Database, connect::Tls, param};
+use super::{Database, param};
 use crate::Error;
 
 /// How long a sleeper waits without a ring. Behind a transaction-mode pooler no ring arrives.
@@ -92,7 +92,7 @@ async fn notify(db: Arc<Database>, name: &'static str, mut rings: watch::Receive
 }
 
 async fn listen(db: &Database, heard: &[watch::Sender<()>; 2]) -> Result<(), Error> {
-    let (client, mut connection) = db.config.connect(Tls::clone(&db.tls)).await?;
+    let (client, mut connection) = db.connector.connect().await?;
     let mut messages = stream::poll_fn(|context| connection.poll_message(context));
     let relay = async {
         while let Some(message) = messages.next().await {

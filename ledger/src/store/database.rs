@@ -12,7 +12,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::connect::{self, Tls};
+use super::Connector;
 use crate::{Error, metrics::Metrics};
 
 /// A connection that is silent for this long is taken for dead.
@@ -30,8 +30,7 @@ pub(crate) fn param<T: ToSql + Sync>(value: &T, kind: Type) -> Param<'_> {
 
 pub(crate) struct Database {
     pool: Pool,
-    pub(super) config: tokio_postgres::Config,
-    pub(super) tls: Tls,
+    pub(super) connector: Connector,
     pub(crate) schema: String,
     qualifier: String,
     clock: Mutex<Option<(Timestamp, Instant)>>,
@@ -48,8 +47,9 @@ impl Database {
         if pool_size == 0 {
             return Err(Error::Config("pool_size must be at least 1".into()));
         }
-        let (config, tls) = connect::parse(url)?;
-        let pool = Pool::builder(Manager::new(config.clone(), Tls::clone(&tls)))
+        let connector = Connector::new(url)?;
+        let manager = Manager::from_connect(Default::default(), connector.clone(), Default::default());
+        let pool = Pool::builder(manager)
             .max_size(pool_size)
             .runtime(Runtime::Tokio1)
             .wait_timeout(Some(POOL_TIMEOUT))
@@ -57,7 +57,7 @@ impl Database {
             .build()
             .map_err(|error| Error::Config(error.to_string()))?;
         let qualifier = format!("\"{schema}\".");
-        Ok(Self { pool, config, tls, schema: schema.into(), qualifier, clock: Mutex::default(), metrics })
+        Ok(Self { pool, connector, schema: schema.into(), qualifier, clock: Mutex::default(), metrics })
     }
 
     /// Runs one statement in a transaction of its own. `@.` in it stands for the ledger's schema.

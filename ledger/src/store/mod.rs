@@ -7,13 +7,14 @@ mod database;
 mod fences;
 mod migrate;
 mod read;
+mod tls;
 mod write;
 
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-pub use self::bell::Wake;
+pub use self::{bell::Wake, connect::Connector};
 pub(crate) use self::{
     batch::{Batcher, Job},
     bell::{Bell, Ring},
