@@ -79,17 +79,25 @@ impl Exchange<'_> {
         let is_stream = text(response.headers(), "content-type")
             .and_then(|media_type| media_type.split(';').next())
             .is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"));
-        let (raw, mut message) =
+        let (mut raw, mut message) =
             if is_stream { self.read_stream(response).await? } else { read_json(response).await? };
         if !self.is_ours(&message) {
             // The body may be another caller's, so none of it is kept.
             return Err(broken("it does not carry our request's id".into(), None, &[]));
+        }
+        if let Some(struck) = self.without_token(&raw) {
+            (message, raw) = (json::parse(&struck).unwrap_or_default(), struck);
         }
         match (extract::take(&mut message, "result"), &message["error"]) {
             (result @ Value::Object(_), Value::Null) => Ok(Answer::Result { raw, result, session }),
             (Value::Null, error @ Value::Object(_)) => self.rpc_error(raw, error, None),
             _ => Err(broken("it does not hold exactly one of result and error".into(), None, &raw)),
         }
+    }
+
+    /// Only this exchange knows an OAuth token, so an echo of it goes no further. A short one could be part of an id.
+    fn without_token(&self, raw: &[u8]) -> Option<Bytes> {
+        crate::echo::strike(raw, self.secret.filter(|token| token.len() >= 16)?)
     }
 
     async fn read_stream(&self, mut response: Response) -> Result<(Bytes, Value), Failure> {
@@ -121,6 +129,7 @@ impl Exchange<'_> {
             return Err(Failure::Unauthenticated(self.describe("HTTP 401", challenge.as_bytes())));
         }
         let raw = net::read_capped(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
+        let raw = self.without_token(&raw).unwrap_or(raw);
         let mut body = json::parse(&raw).unwrap_or_default();
         let detail = self.describe(&format!("HTTP {status}"), &raw);
         let rpc_code = body["error"]["code"].as_i64();
