@@ -124,11 +124,14 @@ pub(crate) struct Secrets {
     /// The request's idempotency key, to strike from whatever echoes it. A key that the caller has
     /// also used in the open, as its order number say, is not kept here: striking it would damage results.
     pub(crate) request_key: Option<String>,
+    /// The other secrets in the request, such as bank details, to strike in the same way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) in_request: Vec<String>,
 }
 
 impl Secrets {
     pub(crate) fn new(seed: [u8; 32]) -> Self {
-        Self { seed: Digest(seed), request_key: None }
+        Self { seed: Digest(seed), request_key: None, in_request: Vec::new() }
     }
 
     /// The credential of a legacy HMAC or bearer callback.

@@ -281,6 +281,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
         repeated || binding.id.contains(own) || binding.natural_key.contains(own)
     });
     drop(supplied);
+    secrets.in_request = crate::redact::secrets_in(&new.request);
     let request_key = own_key.unwrap_or_else(|| Uuid::new_v4().to_string());
     if let Some(members) = new.request.as_object_mut() {
         members.entry("idempotency_key").or_insert_with(|| request_key.as_str().into());

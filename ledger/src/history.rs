@@ -78,7 +78,7 @@ pub(crate) fn stored(entries: &[Entry], change: &Change, state: State) -> String
 impl Ledger {
     /// An operation's history, oldest first.
     pub async fn history(&self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
-        let snapshot = self.load(Find::id(caller, id), false).await?;
+        let snapshot = self.load(Find::id(caller, id), true).await?;
         let sql = "select version, at, entries, evidence from @.history where key = $1 order by version";
         let mut items = Vec::new();
         for row in self.store.db.query(sql, &[param(&snapshot.key, Type::UUID)]).await? {
