@@ -46,8 +46,11 @@ impl FenceCounts {
     pub(crate) async fn live(&self, db: &Database, scope: Uuid) -> Result<(u64, u64), Error> {
         let is_stale = || self.lock().read_at.is_none_or(|at| at.elapsed() > RECOUNT_AFTER);
         if is_stale() {
-            let _only_one = self.recounting.lock().await;
-            if is_stale() {
+            // Once there are counts, a slow recount holds up only the callback that began it.
+            let has_counts = self.lock().read_at.is_some();
+            let turn =
+                if has_counts { self.recounting.try_lock().ok() } else { Some(self.recounting.lock().await) };
+            if turn.is_some() && is_stale() {
                 self.recount(db).await?;
             }
         }
@@ -65,13 +68,13 @@ impl FenceCounts {
 
     async fn recount(&self, db: &Database) -> Result<(), Error> {
         let sql = "select scope, is_nonce, sum(n)::bigint from @.fence_tallies where expires_at > now() group by 1, 2";
-        let mut counts = Counts { read_at: Some(Instant::now()), ..Counts::default() };
+        let mut counts = Counts::default();
         for row in db.query(sql, &[]).await? {
             let live = row.get::<_, i64>(2).unsigned_abs();
             counts.by_scope.insert(row.get(0), live);
             counts.nonces += if row.get(1) { live } else { 0 };
         }
-        *self.lock() = counts;
+        *self.lock() = Counts { read_at: Some(Instant::now()), ..counts };
         Ok(())
     }
 
