@@ -17,6 +17,10 @@ use tokio::{
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const BYTES_PER_EXTRA_SECOND: f64 = (256 << 10) as f64;
 
+/// A body up to this size takes nothing from the shared budget, so large ones cannot crowd it out.
+/// The cap on connections bounds these.
+pub const SMALL_BODY_BYTES: usize = 8 << 10;
+
 /// The room that one listener has for requests.
 #[derive(Clone)]
 pub struct Intake {
@@ -82,7 +86,9 @@ impl Intake {
                 break;
             };
             let Ok(chunk) = frame.map_err(|_| Rejection::Broken)?.into_data() else { continue };
-            let size = u32::try_from(chunk.len()).ok().filter(|_| bytes.len() + chunk.len() <= self.max_body);
+            let total = bytes.len() + chunk.len();
+            let charged = chunk.len().min(total.saturating_sub(SMALL_BODY_BYTES));
+            let size = u32::try_from(charged).ok().filter(|_| total <= self.max_body);
             let more = self
                 .bytes
                 .clone()
@@ -105,14 +111,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_body_is_refused_past_each_limit_and_room_comes_back() {
-        let intake = Intake::new(4, 2, 6);
-        let read = async |text: &'static str| intake.read(text.into()).await;
-        assert_eq!(read("12345").await.err(), Some(Rejection::TooLarge));
-        let first = read("1234").await.unwrap();
-        assert_eq!(read("123").await.err(), Some(Rejection::Busy));
-        let second = read("1").await.unwrap();
-        assert_eq!(read("").await.err(), Some(Rejection::Busy));
-        drop((first, second));
-        assert_eq!(read("1234").await.unwrap().body, "1234");
+        let intake = Intake::new(SMALL_BODY_BYTES + 4, 2, 4);
+        let read = async |over_small: usize| intake.read(vec![0; SMALL_BODY_BYTES + over_small].into()).await;
+        assert_eq!(read(5).await.err(), Some(Rejection::TooLarge));
+        let large = read(4).await.unwrap();
+        assert_eq!(read(1).await.err(), Some(Rejection::Busy));
+        let small = read(0).await.unwrap();
+        assert_eq!(read(0).await.err(), Some(Rejection::Busy));
+        drop((large, small));
+        assert_eq!(read(4).await.unwrap().body.len(), SMALL_BODY_BYTES + 4);
     }
 }

@@ -1,38 +1,44 @@
 //! Accepting connections.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
     service::TowerToHyperService,
 };
-use tokio::{net::TcpListener, sync::Semaphore};
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// The most open connections on one listener. One more is answered 503 and closed.
 pub const MAX_CONNECTIONS: usize = 4096;
 
 /// The most bytes in a request's line and headers. More is answered 431.
-pub const MAX_HEADER_BYTES: usize = 64 << 10;
+pub const MAX_HEADER_BYTES: usize = 32 << 10;
 
 /// How long a connection may take to send its next request's headers.
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How long what a refused sender is still sending is read and dropped.
+const LINGER: Duration = Duration::from_secs(2);
 
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
 /// Serves `router` until `shutdown`, then lets the requests in flight finish.
 pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
-    let (connections, graceful) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
+    let (connections, in_flight) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), TaskTracker::new());
     let service = TowerToHyperService::new(router.with_state(()));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
 
     while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
-        let stream = match accepted {
+        let mut stream = match accepted {
             Ok((stream, _)) => stream,
             Err(error) => {
                 // Out of file descriptors, most likely. Trying again at once would only spin.
@@ -46,14 +52,29 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: Cancellation
             continue;
         };
         drop(stream.set_nodelay(true));
-        let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service.clone()));
+        // A peer that stops reading its answers would otherwise keep its place for ever.
+        #[cfg(target_os = "linux")]
+        drop(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(2 * HEADER_TIMEOUT)));
+        let (http, service) = (http.clone(), service.clone());
+        let (serving, shutdown) = (in_flight.token(), shutdown.child_token());
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::trace!(%error, "a connection ended badly");
+            let mut connection = http.serve_connection(TokioIo::new(&mut stream), service);
+            if shutdown.run_until_cancelled(&mut connection).await.is_none() {
+                Pin::new(&mut connection).graceful_shutdown();
+                drop((&mut connection).await);
             }
+            drop((connection, serving));
+            drop(tokio::time::timeout(LINGER, linger(stream)).await);
             drop(place);
         });
     }
     drop(listener);
-    graceful.shutdown().await;
+    in_flight.close();
+    in_flight.wait().await;
+}
+
+/// Closing with bytes unread resets the connection, and a sender in mid-body would never see its refusal.
+async fn linger(mut stream: TcpStream) -> std::io::Result<u64> {
+    stream.shutdown().await?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }

@@ -74,20 +74,9 @@ impl From<Error> for Stop {
 impl Ledger {
     /// Verifies a callback or a native push and applies it. [`Receipt::Stored`] comes only after the commit.
     pub async fn receive(&self, route: Route<'_>, headers: &HeaderMap, body: Bytes) -> Receipt {
-        let snapshot = match CallbackId::parse(route.operation_id) {
-            Some(CallbackId(key)) => self.load(Find::Key(key), false).await,
-            None => Err(Error::NotFound),
-        };
-        let is_routed = |it: &Snapshot| {
-            it.binding.seller == route.agent_id && route.task_type.is_none_or(|tool| tool == it.binding.tool)
-        };
-        let snapshot = match snapshot {
-            Ok(snapshot) if is_routed(&snapshot) => snapshot,
-            Ok(_) | Err(Error::NotFound) => {
-                self.metrics.refused_callback("", "route_unknown");
-                return Receipt::NotFound;
-            }
-            Err(error) => return Stop::from(error).0,
+        let snapshot = match self.routed(route).await {
+            Ok(snapshot) => snapshot,
+            Err(receipt) => return receipt,
         };
         let (key, binding) = (snapshot.key, snapshot.binding.clone());
         match self.take(snapshot, route.task_type.is_none(), headers, body).await {
@@ -99,6 +88,30 @@ impl Ledger {
                 drop(self.store.refusals.submit(RefusedCallback { key, reason }).await);
                 receipt
             }
+        }
+    }
+
+    /// Whether a route leads to an operation, and if not what to answer. It lets a receiver turn a
+    /// stranger away before it makes room for a large body.
+    pub async fn check_route(&self, route: Route<'_>) -> Result<(), Receipt> {
+        self.routed(route).await.map(drop)
+    }
+
+    async fn routed(&self, route: Route<'_>) -> Result<Snapshot, Receipt> {
+        let snapshot = match CallbackId::parse(route.operation_id) {
+            Some(CallbackId(key)) => self.load(Find::Key(key), false).await,
+            None => Err(Error::NotFound),
+        };
+        let is_routed = |it: &Snapshot| {
+            it.binding.seller == route.agent_id && route.task_type.is_none_or(|tool| tool == it.binding.tool)
+        };
+        match snapshot {
+            Ok(snapshot) if is_routed(&snapshot) => Ok(snapshot),
+            Ok(_) | Err(Error::NotFound) => {
+                self.metrics.refused_callback("", "route_unknown");
+                Err(Receipt::NotFound)
+            }
+            Err(error) => Err(Stop::from(error).0),
         }
     }
 
@@ -119,6 +132,10 @@ impl Ledger {
             AccessError::Unavailable(why) => Stop::from(Error::Unavailable(why)),
             _ => Stop(Receipt::NotFound, "not_authorized"),
         })?;
+        // The id now names another agent, whose keys do not speak for the one that was written to.
+        if !binding.is_at(&peer.seller) {
+            return Err(Stop(Receipt::NotFound, "seller_moved"));
+        }
 
         let request = Request { method: "POST", url: &url, headers, body: &body };
         let verified = match binding.callbacks {
@@ -129,6 +146,14 @@ impl Ledger {
                 self.verify_signature(&binding, &peer, &request, now).await?
             }
         };
+        // Before the body is parsed, so that no parsed body waits on the database, and every kind is capped.
+        let scope = scoped(&binding, &["delivery keys"]);
+        if !is_push
+            && self.store.fence_counts.live(&self.store.db, scope).await?.0
+                >= self.limits.delivery_keys_per_seller
+        {
+            return Err(Stop(Receipt::Full, "delivery_keys_full"));
+        }
         let value = verified.json()?;
         if is_push {
             let push =
@@ -164,14 +189,9 @@ impl Ledger {
         let delivery_key = Fence {
             id: scoped(&binding, &["delivery key", &envelope.delivery_key]),
             body: Some(body_digest),
-            scope: scoped(&binding, &["delivery keys"]),
+            scope,
             expires_at: now + self.limits.horizon,
         };
-        if self.store.fence_counts.live(&self.store.db, delivery_key.scope).await?.0
-            >= self.limits.delivery_keys_per_seller
-        {
-            return Err(Stop(Receipt::Full, "delivery_keys_full"));
-        }
         let fences = nonce.into_iter().chain([delivery_key]).collect();
         let change =
             Change { actor, fences, ..snapshot.hear_callback(&peer.seller, envelope, body.clone())? };

@@ -12,9 +12,10 @@
 
 use adcp_ledger_core::{Ledger, Receipt, Route};
 pub use adcp_ledger_http::serve;
-use adcp_ledger_http::{Intake, Rejection};
+use adcp_ledger_http::{Intake, Rejection, SMALL_BODY_BYTES};
 use axum::{
     Router,
+    body::HttpBody,
     extract::{Request, State},
     http::{HeaderValue, Method, StatusCode, header},
     response::{IntoResponse, Response},
@@ -71,12 +72,23 @@ async fn receive(State((ledger, intake)): State<(Ledger, Intake)>, request: Requ
     if !(is("application/json") || (route.task_type.is_none() && is("application/a2a+json"))) {
         return refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type");
     }
+    // Only someone who has been given a route may take a share of the room for large bodies.
+    let size = body.size_hint().upper();
+    let needs_room =
+        size.is_none_or(|size| (SMALL_BODY_BYTES as u64 + 1..=MAX_BODY_BYTES as u64).contains(&size));
+    if needs_room && let Err(receipt) = ledger.check_route(route).await {
+        return answer(receipt);
+    }
     let received = match intake.read(body).await {
         Ok(received) => received,
         Err(Rejection::Busy) => return refuse(StatusCode::SERVICE_UNAVAILABLE, "busy"),
         Err(rejection) => return refuse(rejection.status(), "body_refused"),
     };
-    match ledger.receive(route, &head.headers, received.body.clone()).await {
+    answer(ledger.receive(route, &head.headers, received.body.clone()).await)
+}
+
+fn answer(receipt: Receipt) -> Response {
+    match receipt {
         Receipt::Stored => StatusCode::OK.into_response(),
         Receipt::Malformed(code) => refuse(StatusCode::BAD_REQUEST, code),
         Receipt::Refused(refusal) => {

@@ -105,7 +105,9 @@ impl deadpool_postgres::Connect for Connector {
 /// Whether the handshake failed, or the server or its pooler refused this kind of connection.
 fn may_suit_otherwise(error: &tokio_postgres::Error) -> bool {
     match error.code() {
-        Some(code) => [SqlState::INVALID_AUTHORIZATION_SPECIFICATION, SqlState::PROTOCOL_VIOLATION].contains(code),
+        Some(code) => {
+            [SqlState::INVALID_AUTHORIZATION_SPECIFICATION, SqlState::PROTOCOL_VIOLATION].contains(code)
+        }
         None => error.to_string().contains("TLS"),
     }
 }
@@ -137,10 +139,12 @@ fn parse(text: &str) -> Result<(Config, TlsOptions), String> {
         };
         if !tls.set(key, value) {
             let values = if key == "host" { value.split(',').collect() } else { vec![value] };
-            let pairs: String = values.iter().map(|value| format!("{}={}&", encode(key), encode(value))).collect();
+            let pairs: String =
+                values.iter().map(|value| format!("{}={}&", encode(key), encode(value))).collect();
             if let Err(error) = format!("postgres://?{pairs}").parse::<Config>() {
                 // What follows a password may be the rest of it.
-                let unnamed = "the option after the password is not valid: quote or percent-encode the password";
+                let unnamed =
+                    "the option after the password is not valid: quote or percent-encode the password";
                 return Err(if after_password { unnamed.into() } else { cause(&error) });
             }
             url += &pairs;

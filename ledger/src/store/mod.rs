@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-pub use self::{bell::Wake, connect::Connector};
 pub(crate) use self::{
     batch::{Batcher, Job},
     bell::{Bell, Ring},
@@ -23,6 +22,7 @@ pub(crate) use self::{
     read::{Find, Read, Row},
     write::{Event, NewRow, Refused, Write},
 };
+pub use self::{bell::Wake, connect::Connector};
 use crate::{Error, machine::Digest};
 
 pub(crate) struct Store {

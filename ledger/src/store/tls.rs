@@ -52,7 +52,8 @@ impl TlsOptions {
 
     /// Fills in libpq's variables and defaults, and reads the files. There is nothing for `disable`.
     pub(super) fn resolve(self) -> Result<Option<Tls>, String> {
-        let or_env = |value: Option<String>, name| value.or(std::env::var(name).ok()).filter(|it| !it.is_empty());
+        let or_env =
+            |value: Option<String>, name| value.or(std::env::var(name).ok()).filter(|it| !it.is_empty());
         let roots = or_env(self.roots, "PGSSLROOTCERT");
         let wants_system = roots.as_deref() == Some("system");
         let mode = match or_env(self.mode, "PGSSLMODE").as_deref() {
@@ -66,10 +67,13 @@ impl TlsOptions {
             Some("require") => Mode::Require,
             Some("verify-ca") => Mode::VerifyCa,
             Some(_) => {
-                return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into());
+                return Err(
+                    "sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()
+                );
             }
         };
-        let in_home = || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|file| file.exists());
+        let in_home =
+            || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|file| file.exists());
         let trust = match (roots.map(PathBuf::from).or_else(in_home).filter(|_| !wants_system), mode) {
             (Some(file), _) => Trust::File(file),
             (None, Mode::VerifyFull) => {
@@ -138,7 +142,8 @@ fn builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
 impl Settings {
     fn load(&self) -> Result<MakeRustlsConnect, String> {
         let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-        let own = |roots| Arc::new(Verifier { roots, checks_name: self.mode == Mode::VerifyFull, algorithms });
+        let own =
+            |roots| Arc::new(Verifier { roots, checks_name: self.mode == Mode::VerifyFull, algorithms });
         let verifier: Arc<dyn ServerCertVerifier> = match &self.trust {
             Trust::System(verifier) => verifier.clone(),
             Trust::Anyone => own(None),
@@ -196,9 +201,16 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some((store, roots)) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(certificate)?;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, store, intermediates, now, self.algorithms.all) {
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            store,
+            intermediates,
+            now,
+            self.algorithms.all,
+        ) {
             // A self-signed server is its own CA, which webpki objects to once it has checked the dates.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_))) if roots.contains(certificate) => {}
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
+                if roots.contains(certificate) => {}
             outcome => outcome?,
         }
         if self.checks_name {
