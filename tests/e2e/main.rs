@@ -3,8 +3,10 @@
 mod support;
 
 mod a2a;
+mod database_access;
 mod evidence_matrix;
 mod field_cases;
 mod recovery;
 mod staging;
 mod tools;
+mod trust;

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "not every test file needs every helper")]
 
+pub mod certificates;
+pub mod tap;
 pub mod world;
 
 use std::{
