@@ -7,7 +7,6 @@ use adcp_ledger_core::{
     protocol::{Release, Replay, client::AuthHeader},
 };
 use adcp_ledger_sandbox::{Outcome, PollTool, SellerOptions, samples};
-use serde_json::json;
 
 use crate::support::{SELLER, Setup, World, until, world::result, write_directly};
 

@@ -99,7 +99,8 @@ async fn each_tool_with_its_own_identity_converges_across_callback_and_poll() {
 #[tokio::test]
 async fn a_commitment_that_contradicts_itself_or_the_request_settles_nothing() {
     let world = Setup::default().without_worker().start().await;
-    let faults: [(fn(&mut Value), &str); 5] = [
+    type Fault = fn(&mut Value);
+    let faults: [(Fault, &str); 5] = [
         (|it| it["accepted_proposal"]["media_buy_id"] = json!("other"), "names another media buy"),
         (|it| it["purchase_bindings"][1]["purchase_index"] = json!(0), "cover each purchase once"),
         (
