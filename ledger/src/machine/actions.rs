@@ -3,7 +3,7 @@
 use adcp_ledger_protocol::AdcpError;
 
 use super::{
-    Action, Commitment, Kind, Resolution, Resume, Source, State, Step, Verdict, timing::CALLER_GRACE,
+    Action, Commitment, Kind, Resend, Resolution, Resume, Source, State, Step, Verdict, timing::CALLER_GRACE,
 };
 
 impl Step<'_> {
@@ -91,13 +91,14 @@ impl Step<'_> {
         if self.op.is_settled() {
             return Verdict::Duplicate;
         }
-        if !self.op.unaccounted.contains(&0) {
-            self.op.unaccounted.insert(0, 0);
-        }
-        self.op.first_sent_at.get_or_insert(self.op.created_at);
+        self.suspect_unrecorded_attempt();
         self.op.lease = None;
-        if matches!(self.op.state, State::Staged | State::Dispatching) {
+        if self.op.state == State::Dispatching {
             self.op.state = State::DispatchUncertain;
+        }
+        // The errors that forbade a resend may have been forgotten too.
+        if self.op.kind == Kind::Purchase {
+            self.op.resend = self.op.resend.max(Resend::AfterReadback);
         }
         if let Some(pause) = self.op.pause.as_mut().filter(|pause| pause.resume == Resume::Stored) {
             pause.resume = Resume::Sent;

@@ -32,9 +32,7 @@ impl Step<'_> {
 
     /// Applies a word about the seller's task, from any channel that is authoritative for it.
     pub(super) fn learn(&mut self, seen: &Observation) -> Verdict {
-        if let (Some(bound), Some(named)) = (&self.op.seller_task_id, &seen.task_id)
-            && bound != named
-        {
+        if self.names_another_seller_task(seen) {
             return self.hint(seen, Verdict::Conflict, "The seller named another task than the bound one.");
         }
         if self.op.is_settled() {
@@ -65,25 +63,44 @@ impl Step<'_> {
             if self.contradicts_winner(&seen.word) {
                 return Verdict::Conflict;
             }
-            let may_hide_a_second_buy = self.op.kind == Kind::Purchase && verdict == Verdict::Conflict;
-            if may_hide_a_second_buy && !seen.word.is_terminal() {
-                (self.op.errands.read_back, self.op.tries) = (true, 0);
-                self.news(Some(self.now));
+            let may_hide_a_second_buy = !seen.word.is_terminal() || seen.word.may_follow_a_booking();
+            if verdict == Verdict::Conflict && may_hide_a_second_buy {
+                self.read_back_after_settlement();
             }
             return self.aside(if verdict == Verdict::NotYet { Verdict::Stale } else { verdict }, note);
         }
-        // The seller is speaking of this write, so it has it, whatever the attempts' replies suggest.
-        if self.claim(&seen.word) && self.op.state == State::Staged {
-            self.op.state = State::DispatchUncertain;
-        }
-        if self.op.claimed_effect && !self.op.unaccounted.contains(&0) {
-            self.op.unaccounted.insert(0, 0);
-            self.op.first_sent_at.get_or_insert(self.op.created_at);
-        }
+        self.weigh_claim(&seen.word);
         if self.op.state != State::Staged {
             self.cue();
         }
         self.aside(verdict, note)
+    }
+
+    /// A word that cannot settle may still speak of an effect, whatever the attempts' replies suggest.
+    fn weigh_claim(&mut self, word: &Word) {
+        if self.op.is_settled() {
+            self.contradicts_winner(word);
+            return;
+        }
+        let known = (self.op.claimed_effect, self.op.claimed_buys.len());
+        if self.claim(word) {
+            self.suspect_unrecorded_attempt();
+        }
+        // Each new claim keeps its evidence, however many idle entries there have been.
+        if known != (self.op.claimed_effect, self.op.claimed_buys.len()) {
+            self.note("observation", "The seller spoke of an effect, in a message that cannot settle.");
+        }
+    }
+
+    /// From now on no reply can prove that the write never ran.
+    pub(super) fn suspect_unrecorded_attempt(&mut self) {
+        if !self.op.unaccounted.contains(&0) {
+            self.op.unaccounted.insert(0, 0);
+        }
+        self.op.first_sent_at.get_or_insert(self.op.created_at);
+        if self.op.state == State::Staged {
+            self.op.state = State::DispatchUncertain;
+        }
     }
 
     /// Records the A2A Task that carried a word. Returns whether its status is new.
@@ -98,6 +115,7 @@ impl Step<'_> {
         let said_nothing =
             matches!(seen.word, Word::Unusable { media_buy_id: None } | Word::Ended { error: None, .. });
         task.open = !native.state.is_terminal() || said_nothing;
+        task.holds_key |= native.state.is_pause() || (seen.replayed && !native.state.is_terminal());
         task.context_id = native.context_id.clone().or(task.context_id);
         (task.state, task.status) = (native.state, native.status);
         task.revision = task.revision.max(native.revision);
@@ -164,53 +182,83 @@ impl Step<'_> {
     /// The answer to a poll or a `GetTask`.
     pub(super) fn answer(&mut self, asked: Work, epoch: u32, seen: &Observation) -> Verdict {
         let is_current = epoch == self.op.epoch;
-        let silent = matches!(seen.word, Word::Silent { .. } | Word::Irrelevant);
-        let is_old = match (&self.op.continuation, &seen.native) {
-            (Some(task), Some(native)) => task.task_id != native.task_id || task.is_ahead_of(native),
+        let is_about_another = self.names_another_task(seen);
+        if is_about_another {
+            self.weigh_claim(&seen.word);
+        }
+        let is_behind = match (&self.op.continuation, &seen.native) {
+            (Some(task), Some(native)) => task.is_ahead_of(native),
             _ => false,
         };
+        let is_usable =
+            !is_about_another && !is_behind && !matches!(seen.word, Word::Silent { .. } | Word::Irrelevant);
         // The end of a task is final whenever it was asked for. Anything else may have been overtaken.
-        if !is_current && (is_old || !seen.word.is_terminal()) {
+        let is_final = is_usable && seen.word.is_terminal();
+        if !is_current && !is_final {
             return Verdict::Stale;
         }
-        if self.op.is_settled() && (silent || is_old) {
+        let was_settled = self.op.is_settled();
+        if was_settled && !is_usable {
             self.retry_errands_after_settlement();
             return Verdict::Stale;
         }
         if is_current {
-            *(if asked == Work::Poll { &mut self.op.errands.poll } else { &mut self.op.errands.get_task }) =
-                false;
+            match asked {
+                Work::Poll => self.op.errands.poll = false,
+                _ => self.op.errands.get_task = false,
+            }
         }
-        let verdict = if silent || is_old {
-            self.unanswered(seen)
-        } else {
-            self.op.obstacle = None;
-            self.task_word(seen)
-        };
-        if is_current && !(self.op.is_settled() && self.op.epoch != epoch) {
-            self.op.errands.read_back |= self.can_read_back() && self.op.is_in_doubt();
+        let verdict = if is_usable { self.task_word(seen) } else { self.unanswered(asked, seen) };
+        let has_just_settled = self.op.is_settled() && !was_settled;
+        if is_current && !has_just_settled {
+            // The seller's task can end while the A2A Task around it stays open, so each round asks both.
             self.op.errands.poll |=
-                asked == Work::GetTask && self.op.seller_task_id.is_some() && self.op.is_in_doubt();
+                asked == Work::GetTask && self.op.seller_task_id.is_some() && !was_settled;
+            self.op.errands.read_back |= self.can_read_back() && self.op.is_in_doubt();
             self.op.next_try = self.next_question();
         }
         verdict
     }
 
-    /// A Task that we know of only from a push may be a mere error reply, and is weighed as one.
-    fn task_word(&mut self, seen: &Observation) -> Verdict {
-        let undecided = matches!(self.op.state, State::Dispatching | State::DispatchUncertain);
-        if !(undecided && seen.native.is_some() && matches!(seen.word, Word::Ended { .. })) {
-            return self.learn(seen);
-        }
-        match self.op.continuation.take().and_then(|task| task.attempt) {
-            Some(attempt) if self.op.lease.is_none() && self.op.resend == Resend::Allowed => {
-                self.reply(attempt, seen)
-            }
-            _ => self.aside(Verdict::Hint, "A Task failed, and it is not known for which attempt."),
-        }
+    fn names_another_task(&self, seen: &Observation) -> bool {
+        let followed = self.op.continuation.as_ref().zip(seen.native.as_ref());
+        self.names_another_seller_task(seen)
+            || followed.is_some_and(|(task, native)| task.task_id != native.task_id)
     }
 
-    fn unanswered(&mut self, seen: &Observation) -> Verdict {
+    fn names_another_seller_task(&self, seen: &Observation) -> bool {
+        matches!((&self.op.seller_task_id, &seen.task_id), (Some(bound), Some(named)) if bound != named)
+    }
+
+    /// A Task that we know of only from a push may be a mere error reply, and is weighed as one.
+    fn task_word(&mut self, seen: &Observation) -> Verdict {
+        self.op.obstacle = None;
+        let (task, is_undecided) = (self.op.continuation.as_ref(), self.op.is_undecided());
+        let attempt = task.and_then(|task| task.attempt);
+        let is_failed_task = seen.native.is_some() && matches!(seen.word, Word::Ended { .. });
+        let is_the_writes_task =
+            !is_undecided && (attempt.is_some() || task.is_some_and(Continuation::is_confirmed));
+        if !is_failed_task || is_the_writes_task || self.op.is_settled() {
+            return self.learn(seen);
+        }
+        self.op.continuation = None;
+        self.op.errands.get_task = false;
+        if let Some(attempt) =
+            attempt.filter(|_| self.op.lease.is_none() && self.op.resend == Resend::Allowed)
+        {
+            return self.reply(attempt, seen);
+        }
+        if is_undecided {
+            self.some_attempt_failed(&seen.word);
+        }
+        self.aside(Verdict::Hint, "A Task failed, and it is not known for which attempt.")
+    }
+
+    fn unanswered(&mut self, asked: Work, seen: &Observation) -> Verdict {
+        // While an A2A Task is open, it alone decides whether the seller still answers.
+        if asked == Work::Poll && self.op.has_open_task() {
+            return Verdict::Stale;
+        }
         let refused = matches!(seen.word, Word::Silent { silence: Silence::Unauthenticated, .. });
         let obstacle = Some(if refused { Reason::CredentialRefused } else { Reason::TaskUnanswered });
         if std::mem::replace(&mut self.op.obstacle, obstacle) == obstacle {
@@ -223,6 +271,7 @@ impl Step<'_> {
     pub(super) fn push(&mut self, seen: &Observation) -> Verdict {
         let Some(native) = &seen.native else { return Verdict::Stale };
         let Some(task) = self.op.continuation.as_ref().filter(|task| task.task_id == native.task_id) else {
+            self.look_for_second_buy(&seen.word);
             return self.push_for_unknown_task(native);
         };
         let another_ending =
@@ -234,7 +283,7 @@ impl Step<'_> {
         }
         let trusted = self.policy.serializes_terminal_writes && native.revision.is_some() && task.open;
         let is_whole = matches!(seen.word, Word::Completed(_) | Word::Ended { .. });
-        if trusted && is_whole && task.state != TaskStatus::Unknown && !self.op.is_settled() {
+        if trusted && is_whole && task.is_confirmed() && !self.op.is_settled() {
             if self.is_resuming() {
                 return self.aside(Verdict::NotYet, "A terminal push came while a resume was in flight.");
             }
@@ -243,8 +292,26 @@ impl Step<'_> {
         self.check_push()
     }
 
+    /// A push alone never raises a dispute, but one that names a buy beside the winner is worth a readback.
+    fn look_for_second_buy(&mut self, word: &Word) {
+        let (Some(winner), Word::Completed(pushed)) = (&self.op.settlement, word) else { return };
+        if pushed.media_buy_id != winner.media_buy_id {
+            self.read_back_after_settlement();
+        }
+    }
+
+    pub(super) fn read_back_after_settlement(&mut self) {
+        if self.op.kind == Kind::Purchase {
+            (self.op.errands.read_back, self.op.tries) = (true, 0);
+            self.news(Some(self.now));
+        }
+    }
+
     fn push_for_unknown_task(&mut self, native: &Native) -> Verdict {
-        if self.op.has_open_task() || self.op.state == State::Staged || self.op.seller_task_id.is_some() {
+        // Each resend that is turned away pushes a failed Task of its own, which must not displace the real one.
+        let is_only_an_error = native.state == TaskStatus::Failed
+            && self.op.continuation.as_ref().is_some_and(Continuation::is_confirmed);
+        if self.op.has_handle() || self.op.state == State::Staged || is_only_an_error {
             return self.aside(Verdict::Stale, "A push named a Task that is not the one followed.");
         }
         if self.op.is_settled() && self.op.continuation.is_some() {
@@ -301,12 +368,18 @@ impl Continuation {
             context_id: native.context_id.clone(),
             attempt: None,
             open: false,
+            holds_key: false,
             state: TaskStatus::Unknown,
             revision: None,
             status: Digest::default(),
             input: None,
             newer: Default::default(),
         }
+    }
+
+    /// Whether the seller has shown it in an answer, and not only in a push.
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.state != TaskStatus::Unknown
     }
 
     fn is_ahead_of(&self, native: &Native) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_protocol::{AdcpError, Replay, TaskStatus};
+use adcp_ledger_protocol::{AdcpError, ErrorClass, Replay, TaskStatus};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -168,6 +168,11 @@ impl Word {
             Self::Ended { error, .. } => error.as_ref()?.retry_after(),
             _ => None,
         }
+    }
+
+    /// Whether it is an error that a seller may give after it has booked.
+    pub(super) fn may_follow_a_booking(&self) -> bool {
+        matches!(self, Self::Ended { error: Some(error), .. } if error.class() >= ErrorClass::Outage)
     }
 
     pub(super) fn is_terminal(&self) -> bool {

@@ -9,6 +9,8 @@ mod pausing;
 mod reason;
 mod sending;
 mod settling;
+#[cfg(test)]
+mod tests;
 mod timing;
 
 use std::{borrow::Cow, time::Duration};

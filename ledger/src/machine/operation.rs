@@ -278,6 +278,9 @@ pub struct Continuation {
     pub attempt: Option<u32>,
     /// Whether it may still have something to say.
     pub open: bool,
+    /// Whether it has shown that it is the invocation that holds the key, by pausing or by being replayed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holds_key: bool,
     /// Its state when last asked.
     pub state: TaskStatus,
     /// Its highest revision seen.
@@ -436,6 +439,16 @@ impl Operation {
     pub fn needs_attention(&self) -> bool {
         let unanswered = |pause: &Pause| !matches!(pause.resume, Resume::Stored | Resume::Sent);
         self.is_settled() || self.in_review || self.pause.as_ref().is_some_and(unanswered)
+    }
+
+    /// Whether it may have been sent, and the seller has not said that it has it.
+    pub(super) fn is_undecided(&self) -> bool {
+        matches!(self.state, State::Dispatching | State::DispatchUncertain)
+    }
+
+    /// Whether there is a seller task or an open A2A Task to ask about.
+    pub(super) fn has_handle(&self) -> bool {
+        self.seller_task_id.is_some() || self.has_open_task()
     }
 
     pub(super) fn has_open_task(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Pauses, and the one sending of each answer.
 
+use adcp_ledger_protocol::{AdcpError, ErrorClass};
 use serde_json::Value;
 
 use super::{Channel, EventKind, Observation, Pause, Purpose, Reason, Resume, Silence, Step, Verdict, Word};
@@ -106,25 +107,47 @@ impl Step<'_> {
         }
         self.op.lease = None;
         self.op.next_try = Some(self.now);
-        let obstacle = match seen.word {
-            Word::Silent { silence: Silence::NotSent | Silence::TurnedAway, .. } => Reason::TaskUnanswered,
-            Word::Silent { silence: Silence::Unauthenticated, .. } => Reason::CredentialRefused,
-            Word::Silent { .. } | Word::Irrelevant => {
-                self.note("observation", "The resume may have arrived, so it is not sent again.");
-                self.ask_about_task();
-                return Verdict::Accepted;
+        let ended_the_task = seen.native.as_ref().is_some_and(|task| task.state.is_terminal());
+        let obstacle = match &seen.word {
+            Word::Silent { silence: Silence::NotSent | Silence::TurnedAway, .. } => {
+                Some(Reason::TaskUnanswered)
+            }
+            Word::Silent { silence: Silence::Unauthenticated, .. } => Some(Reason::CredentialRefused),
+            Word::Silent { .. } | Word::Irrelevant => None,
+            // An error that leaves the Task open is about this call. The seller may yet complete the write.
+            Word::Ended { error, .. } if !ended_the_task => {
+                self.op.error.clone_from(error);
+                match error.as_ref().map(AdcpError::class) {
+                    Some(ErrorClass::NotNow) => Some(Reason::TaskUnanswered),
+                    Some(ErrorClass::Unauthenticated) => Some(Reason::CredentialRefused),
+                    _ => None,
+                }
             }
             _ => {
                 self.op.obstacle = None;
                 return self.learn(seen);
             }
         };
-        if let Some(pause) = &mut self.op.pause {
-            pause.resume = Resume::Stored;
+        match obstacle {
+            Some(obstacle) => self.resume_later(obstacle, seen),
+            None => {
+                self.note("observation", "The resume may have arrived, so it is not sent again.");
+                self.ask_about_task();
+            }
         }
+        Verdict::Accepted
+    }
+
+    /// A resume that provably did not arrive is tried again, for as long as its pause lasts.
+    fn resume_later(&mut self, obstacle: Reason, seen: &Observation) {
+        let Some(pause) = &mut self.op.pause else { return };
+        if pause.expires_at <= self.now {
+            pause.resume = Resume::Awaited;
+            return self.expire_pause();
+        }
+        pause.resume = Resume::Stored;
         self.op.obstacle = Some(obstacle);
         self.note("observation", "The resume provably did not arrive, so it will be tried again.");
         self.retry_later(seen.word.retry_after());
-        Verdict::Accepted
     }
 }

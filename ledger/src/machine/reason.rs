@@ -139,7 +139,7 @@ impl Operation {
     }
 
     fn standing_reason(&self) -> Option<Reason> {
-        let has_handle = self.seller_task_id.is_some() || self.has_open_task();
+        let has_handle = self.has_handle();
         match (self.state, self.resume()) {
             (State::Staged, _) => self.held.then_some(Reason::Held),
             (State::Dispatching, _) => (self.unaccounted.len() > 1).then_some(Reason::Unconfirmed),

@@ -6,8 +6,8 @@ use adcp_ledger_protocol::{AdcpError, ErrorClass, Replay};
 use jiff::Timestamp;
 
 use super::{
-    Kind, Lease, Observation, Operation, Policy, Purpose, Reason, Resend, Silence, Source, State, Step,
-    Verdict, Word,
+    Channel, Errands, Kind, Lease, Observation, Operation, Policy, Purpose, Reason, Resend, Silence, Source,
+    State, Step, Verdict, Word,
     timing::{CALLER_GRACE, add},
 };
 
@@ -59,6 +59,14 @@ struct Proof {
 }
 
 impl Proof {
+    fn of(word: &Word) -> Self {
+        match word {
+            Word::Silent { silence, .. } => Self::of_silence(*silence),
+            Word::Ended { error: Some(error), .. } => Self::of_error(error),
+            _ => Self::of_silence(Silence::Broken),
+        }
+    }
+
     fn no_effect(obstacle: Reason, note: &'static str) -> Self {
         Self { no_effect: true, resend: Resend::Allowed, read_back: false, obstacle: Some(obstacle), note }
     }
@@ -101,22 +109,24 @@ impl Step<'_> {
         let op = &self.op;
         let allowed = match op.state {
             State::Staged => true,
-            State::DispatchUncertain => {
-                op.resend == Resend::Allowed && op.resend_until.is_none_or(|until| self.now < until)
-            }
+            State::DispatchUncertain => self.may_resend(),
             _ => false,
         };
         allowed && !op.held && op.lease.is_none() && self.now < op.send_before
     }
 
+    fn may_resend(&self) -> bool {
+        self.op.resend == Resend::Allowed && self.op.resend_until.is_none_or(|until| self.now < until)
+    }
+
     pub(super) fn begin(&mut self, lease: u64, replay: Replay, held_until: Option<Timestamp>) -> Verdict {
         if self.holds(lease) {
-            return self.renew(lease);
+            return self.begin_again(lease);
         }
         self.expire_unsent();
         // Asking again does not cut a wait short; only the wait for the caller itself is skipped.
         let waiting = self.op.tries > 0 && self.op.next_try.is_some_and(|at| at > self.now);
-        if !self.may_send() || waiting || self.op.errands.read_back {
+        if !self.may_send() || waiting || self.op.errands != Errands::default() {
             return Verdict::Declined("it is not waiting to be sent");
         }
         let is_first = self.op.unaccounted.is_empty();
@@ -140,6 +150,24 @@ impl Step<'_> {
         self.op.obstacle.take_if(|obstacle| *obstacle != Reason::CredentialRefused);
         self.note("attempt", format!("Attempt {attempt} began."));
         self.grant(lease, Purpose::Attempt(attempt))
+    }
+
+    /// The holder never heard that its attempt began. It gets a fresh permit, so what allowed the first must still hold.
+    fn begin_again(&mut self, lease: u64) -> Verdict {
+        let op = &self.op;
+        let is_only_attempt = op.unaccounted.len() == 1;
+        if op.state == State::Dispatching
+            && self.now < op.send_before
+            && (is_only_attempt || self.may_resend())
+        {
+            return self.renew(lease);
+        }
+        let Some(Lease { purpose: Purpose::Attempt(attempt), .. }) = op.lease else {
+            return Verdict::Declined("it is not waiting to be sent");
+        };
+        let unsent = Word::Silent { silence: Silence::NotSent, retry_after: None };
+        self.reply(attempt, &Observation::new(Channel::Reply { attempt }, unsent));
+        Verdict::Declined("it may no longer be sent")
     }
 
     pub(super) fn holds(&self, lease: u64) -> bool {
@@ -182,33 +210,55 @@ impl Step<'_> {
             Word::Silent { .. } | Word::Irrelevant | Word::Ended { error: Some(_), .. } => {
                 self.attempt_failed(attempt, seen)
             }
+            // One invocation's unexplained end says nothing about a task that is known to exist.
+            Word::Ended { .. } if !self.op.is_undecided() => self.attempt_failed(attempt, seen),
+            Word::Open(_) | Word::Paused { .. } if self.is_overtaken(seen) => {
+                self.overtaken_reply(attempt, seen)
+            }
             _ => self.learn(seen),
         }
     }
 
-    pub(super) fn attempt_failed(&mut self, attempt: u32, seen: &Observation) -> Verdict {
-        let undecided = matches!(self.op.state, State::Dispatching | State::DispatchUncertain);
-        if !undecided || !self.op.unaccounted.contains(&attempt) {
-            return self.aside(Verdict::Stale, "A late reply to an attempt changed nothing.");
+    /// A reply, or its replay, shows how an A2A Task began. Once more is known, only asking can show what is new.
+    fn is_overtaken(&self, reply: &Observation) -> bool {
+        let (Some(task), Some(native)) = (&self.op.continuation, &reply.native) else { return false };
+        !self.op.is_settled() && task.is_confirmed() && (task.task_id == native.task_id || task.holds_key)
+    }
+
+    fn overtaken_reply(&mut self, attempt: u32, reply: &Observation) -> Verdict {
+        if self.op.seller_task_id.is_none() {
+            self.op.seller_task_id.clone_from(&reply.task_id);
         }
-        let proof = match &seen.word {
-            Word::Silent { silence, .. } => Proof::of_silence(*silence),
-            Word::Ended { state, error: Some(error) } => {
-                let refused = error.class() == ErrorClass::Refused;
-                if refused || self.op.refused_as.is_none() {
-                    self.op.error = Some(error.clone());
-                }
-                if refused {
-                    self.op.refused_as = Some(*state);
-                    // A replay is the first response again, so it speaks for the one attempt before it too.
-                    if seen.replayed && matches!(self.op.unaccounted[..], [_, last] if last == attempt) {
-                        self.op.unaccounted.retain(|earlier| *earlier == 0);
-                    }
-                }
-                Proof::of_error(error)
+        if let (Some(task), Some(native)) = (&mut self.op.continuation, &reply.native) {
+            task.attempt = task.attempt.or((task.task_id == native.task_id).then_some(attempt));
+            task.holds_key |= reply.replayed && !native.state.is_terminal();
+            self.op.errands.get_task = true;
+        }
+        self.news(Some(self.now));
+        self.aside(Verdict::Stale, "A reply came after later word of its Task.")
+    }
+
+    fn attempt_failed(&mut self, attempt: u32, seen: &Observation) -> Verdict {
+        let proof = Proof::of(&seen.word);
+        if !self.op.unaccounted.contains(&attempt) || !self.op.is_undecided() {
+            if proof.no_effect {
+                self.rule_out_beside_task(attempt);
             }
-            _ => Proof::of_silence(Silence::Broken),
-        };
+            return self.aside(Verdict::Stale, "A late reply to an attempt did not change the state.");
+        }
+        if let Word::Ended { state, error: Some(error) } = &seen.word {
+            let refused = error.class() == ErrorClass::Refused;
+            if refused || self.op.refused_as.is_none() {
+                self.op.error = Some(error.clone());
+            }
+            if refused {
+                self.op.refused_as = Some(*state);
+                // A replay is the first response again, so it speaks for the one attempt before it too.
+                if seen.replayed && matches!(self.op.unaccounted[..], [_, last] if last == attempt) {
+                    self.op.unaccounted.retain(|earlier| *earlier == 0);
+                }
+            }
+        }
         self.note("observation", format!("Attempt {attempt} {}.", proof.note));
         if proof.no_effect {
             self.op.unaccounted.retain(|other| *other != attempt);
@@ -222,6 +272,26 @@ impl Step<'_> {
             self.remain_uncertain(&proof);
         }
         Verdict::Accepted
+    }
+
+    /// The seller has the task from some other attempt, whose A2A Task may now speak for them all.
+    fn rule_out_beside_task(&mut self, attempt: u32) {
+        if self.op.unaccounted.len() < 2 || !self.op.unaccounted.contains(&attempt) {
+            return;
+        }
+        self.op.unaccounted.retain(|other| *other != attempt);
+        if self.op.state == State::TerminalResultPending && self.op.continuation.is_some() {
+            self.op.errands.get_task = true;
+            self.news(Some(self.now));
+        }
+    }
+
+    /// An error that belongs to no known attempt accounts for none, and may still forbid the next.
+    pub(super) fn some_attempt_failed(&mut self, word: &Word) {
+        let proof = Proof::of(word);
+        if !proof.no_effect {
+            self.remain_uncertain(&proof);
+        }
     }
 
     fn never_ran(&mut self, source: Source) {

@@ -88,7 +88,9 @@ impl Step<'_> {
                 self.settle_without_effect(*state, seen.channel.source(), error.clone());
                 return Verdict::Accepted;
             }
-            self.op.error = error.clone().or(self.op.error.take());
+            if !self.handler_ran() {
+                self.op.error = error.clone().or(self.op.error.take());
+            }
         }
         self.claim(&seen.word);
         if let Word::Unusable { media_buy_id: Some(named) } = &seen.word {
@@ -115,22 +117,30 @@ impl Step<'_> {
     /// Whether a word that a task ended shows that the write did not happen.
     fn proves_no_effect(&self, seen: &Observation) -> bool {
         let Word::Ended { state, error } = &seen.word else { return false };
-        // An A2A Task is one invocation. Until it has shown that it owns the key, by pausing, it speaks for no other attempt.
-        if seen.native.is_some() && self.op.pauses == 0 {
-            let attempt = self.op.continuation.as_ref().and_then(|task| task.attempt);
-            if self.op.unaccounted.iter().any(|other| Some(*other) != attempt) {
-                return false;
-            }
+        if seen.native.is_some() && !self.task_speaks_for_every_attempt() {
+            return false;
         }
-        match error {
-            Some(error) => {
-                !matches!(error.class(), ErrorClass::InFlight | ErrorClass::Outage | ErrorClass::HandlerRan)
-            }
+        // After a sign that the handler ran, a vaguer wording of the failure proves no more than that did.
+        match error.as_ref().map(AdcpError::class) {
+            Some(ErrorClass::Refused | ErrorClass::NotNow | ErrorClass::Unauthenticated) => true,
+            Some(ErrorClass::InFlight | ErrorClass::Outage | ErrorClass::HandlerRan) => false,
+            Some(ErrorClass::Unknown) => !self.handler_ran(),
             None => {
-                *state != State::Failed
-                    && matches!(seen.channel, Channel::Poll { .. } | Channel::GetTask { .. } | Channel::Push)
+                let is_whole_task =
+                    matches!(seen.channel, Channel::Poll { .. } | Channel::GetTask { .. } | Channel::Push);
+                *state != State::Failed && is_whole_task && !self.handler_ran()
             }
         }
+    }
+
+    /// An A2A Task is one invocation. Until it has shown that it holds the key, it speaks for no other.
+    fn task_speaks_for_every_attempt(&self) -> bool {
+        let Some(task) = &self.op.continuation else { return false };
+        task.holds_key || self.op.unaccounted.iter().all(|attempt| Some(*attempt) == task.attempt)
+    }
+
+    fn handler_ran(&self) -> bool {
+        self.op.error.as_ref().is_some_and(|error| error.class() == ErrorClass::HandlerRan)
     }
 
     /// Remembers that a word spoke of an effect. Returns whether it did.
@@ -153,7 +163,7 @@ impl Step<'_> {
 
     /// A readback found the operation's own buys.
     pub(super) fn found(&mut self, buys: &[String]) {
-        if !self.op.is_settled() {
+        if !self.op.is_settled() && !buys.is_empty() {
             self.settle_completed(&Commitment::of_buy(buys.first()), Source::Readback);
         }
         for buy in buys {
@@ -213,15 +223,19 @@ impl Step<'_> {
         if self.contradicts_winner(&seen.word) {
             return Verdict::Conflict;
         }
+        if self.op.had_no_effect() && seen.word.may_follow_a_booking() {
+            self.read_back_after_settlement();
+        }
         match &seen.word {
             Word::Completed(commitment) => self.same_buy_again(&winner, commitment, seen),
             Word::Ended { state, error } if self.ends_the_winning_task(seen) => {
                 let fingerprint = failure_fingerprint(*state, error.as_ref());
+                let adds_no_reason = *state == self.op.state && (error.is_none() || self.op.error.is_none());
                 if !self.op.had_no_effect() {
                     self.dispute(fingerprint, format!("The seller says that a completed write is {state}."));
                     Verdict::Conflict
                 } else if fingerprint == winner.fingerprint
-                    || *state == self.op.state && (error.is_none() || self.op.error.is_none())
+                    || adds_no_reason
                     || winner.source == Source::Operator
                 {
                     self.unchanged(seen, Verdict::Duplicate, "The seller repeated the outcome.")
@@ -245,12 +259,11 @@ impl Step<'_> {
             Channel::Reply { .. } => false,
             _ => seen.native.is_none() || is_followed_task,
         };
-        let seller_broke = error.as_ref().is_some_and(|error| {
-            error.class() > ErrorClass::Unknown || error.class() == ErrorClass::InFlight
-        });
-        speaks_for_the_write
-            && !seller_broke
-            && (error.is_some() || *state != State::Failed || self.op.state == State::Failed)
+        let is_explained = match error {
+            Some(error) => error.class() != ErrorClass::InFlight && !seen.word.may_follow_a_booking(),
+            None => *state != State::Failed || self.op.state == State::Failed,
+        };
+        speaks_for_the_write && is_explained
     }
 
     fn same_buy_again(

@@ -65,6 +65,7 @@ impl Step<'_> {
             (Work::GetTask, routine && op.has_open_task()),
             (Work::Poll, routine && op.seller_task_id.is_some()),
             (Work::Send, self.may_send()),
+            (Work::GetTask, routine && op.continuation.as_ref().is_some_and(|task| !task.is_confirmed())),
             (Work::ReadBack, routine && self.can_read_back() && op.is_in_doubt()),
         ];
         choices.into_iter().find_map(|(work, is_due)| is_due.then_some(work))
@@ -93,11 +94,12 @@ impl Step<'_> {
         if self.op.lease.is_some() {
             return Verdict::Stale;
         }
+        self.expire_unsent();
         if self.op.is_settled() {
             self.retry_errands_after_settlement();
             return Verdict::Accepted;
         }
-        let followed = self.op.seller_task_id.is_some() || self.op.has_open_task();
+        let followed = self.op.has_handle();
         let obstacle = match reason {
             // Waiting as the seller asked neither starts a doubt nor ends one.
             Reason::SellerBusy if followed => self.op.obstacle,
