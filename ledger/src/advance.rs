@@ -51,6 +51,24 @@ impl Ledger {
         Ok(rows.iter().map(|row| Due { key: row.get(0), tenant: row.get(1), seller: row.get(2) }).collect())
     }
 
+    /// Claims one operation if it is due, for a caller that sees its own write through with no worker.
+    pub async fn claim_if_due(&self, caller: &Caller, id: &str) -> Result<Option<Due>, Error> {
+        caller.require(Role::Buyer)?;
+        let (lease, known_states) = (self.lease.as_secs_f64(), State::ALL.map(State::as_str).to_vec());
+        let params = [
+            param(&id, Type::TEXT),
+            param(&caller.tenant, Type::TEXT),
+            param(&lease, Type::FLOAT8),
+            param(&known_states, Type::TEXT_ARRAY),
+        ];
+        let sql = "update @.states set due_at = now() + make_interval(secs => $3)
+                   where key = (select key from @.operations where id = $1 and tenant = $2)
+                     and due_at <= now() and state = any ($4)
+                   returning key, tenant, seller";
+        let rows = self.store.db.query(sql, &params).await?;
+        Ok(rows.first().map(|row| Due { key: row.get(0), tenant: row.get(1), seller: row.get(2) }))
+    }
+
     /// Rings when an operation may have become due.
     pub fn wake_for_work(&self) -> Wake {
         self.store.bell.subscribe(Ring::Work)
