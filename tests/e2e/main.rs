@@ -3,6 +3,7 @@
 mod support;
 
 mod a2a;
+mod cli;
 mod database_access;
 mod evidence_matrix;
 mod field_cases;

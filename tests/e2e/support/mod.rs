@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "not every test file needs every helper")]
 
 pub mod certificates;
+pub mod process;
 pub mod tap;
 pub mod world;
 

@@ -1,0 +1,53 @@
+//! Commands on the whole deployment. They need its secrets, and act as no principal.
+
+use adcp_ledger_core::Error;
+use serde_json::json;
+
+use crate::{
+    args::Global,
+    config::{Config, Keys},
+    exit::Exit,
+    output::{Output, count},
+    session::Database,
+};
+
+pub async fn migrate(global: &Global, out: &Output) -> anyhow::Result<Exit> {
+    let database = Database::open(&Config::load(&global.config)?, Keys::Unused, None).await?;
+    let applied = database.ledger.migrate().await?;
+    let sentence = match applied {
+        0 => "The schema is up to date.".into(),
+        _ => format!("Applied {}. The schema is up to date.", count(applied as u64, "migration")),
+    };
+    out.either(&json!({ "applied": applied }), sentence)?;
+    Ok(Exit::Success)
+}
+
+pub fn jwks(global: &Global, out: &Output) -> anyhow::Result<Exit> {
+    let keys: Vec<_> =
+        Config::load(&global.config)?.signing_keys()?.iter().map(|key| key.public_jwk()).collect();
+    if keys.is_empty() {
+        let why = "there is no [signing] key: make one with `openssl genpkey -algorithm ed25519`";
+        return Err(Error::Config(why.into()).into());
+    }
+    out.line(format_args!("{:#}", json!({ "keys": keys })))?;
+    Ok(Exit::Success)
+}
+
+pub async fn reseal(global: &Global, out: &Output) -> anyhow::Result<Exit> {
+    let database = Database::open(&Config::load(&global.config)?, Keys::Needed, None).await?;
+    let resealed = database.ledger.reseal().await?;
+    let sentence = format!("Moved {} to the first ledger key.", count(resealed, "row"));
+    out.either(&json!({ "resealed": resealed }), sentence)?;
+    Ok(Exit::Success)
+}
+
+pub async fn restored(global: &Global, out: &Output) -> anyhow::Result<Exit> {
+    let database = Database::open(&Config::load(&global.config)?, Keys::Needed, None).await?;
+    let open = database.ledger.restored().await?;
+    let sentence = format!(
+        "Went through {}: any that was unsent now counts as possibly sent. The ledger can be started.",
+        count(open, "open operation")
+    );
+    out.either(&json!({ "open_operations": open }), sentence)?;
+    Ok(Exit::Success)
+}

@@ -1,0 +1,238 @@
+//! `list`, `outbox` and `media-buys`.
+
+use adcp_ledger_core::{Error, Filter, MediaBuy, OperationView, OutboxItem, State};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::{
+    args::Global,
+    exit::Exit,
+    output::{Cell, Output, Paging, Row, Style, Table, count, state_style, time},
+    session::Session,
+};
+
+#[derive(clap::Args)]
+pub struct List {
+    /// In this state
+    #[arg(long, value_parser = state_parser())]
+    state: Option<State>,
+    /// For this seller
+    #[arg(long, value_name = "ID")]
+    seller: Option<String>,
+    /// Of this AdCP tool
+    #[arg(long)]
+    tool: Option<String>,
+    /// Under this natural key
+    #[arg(long, value_name = "KEY")]
+    natural_key: Option<String>,
+    /// That created or change this media buy
+    #[arg(long, value_name = "ID")]
+    media_buy_id: Option<String>,
+    /// Under this purchase order
+    #[arg(long, value_name = "REF")]
+    purchase_order_ref: Option<String>,
+    /// With an open dispute
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    disputed: Option<bool>,
+    /// Settled at or after this time; a date is midnight UTC
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    settled_from: Option<Timestamp>,
+    /// Settled before this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    settled_to: Option<Timestamp>,
+    #[command(flatten)]
+    paging: Paging,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Outbox {
+    /// List the events that no consumer has acknowledged
+    List {
+        /// Only those that wait for a person to retry them
+        #[arg(long)]
+        dead: bool,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Deliver dead events again
+    Retry {
+        /// One event, dead or waiting [default: every dead one]
+        event_id: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct MediaBuys {
+    /// One media buy
+    #[arg(requires = "seller")]
+    media_buy_id: Option<String>,
+    /// For this seller
+    #[arg(long, value_name = "ID")]
+    seller: Option<String>,
+    /// With this AdCP status, such as active
+    #[arg(long, conflicts_with = "media_buy_id")]
+    status: Option<String>,
+    #[command(flatten)]
+    paging: Paging,
+}
+
+fn state_parser() -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(State::ALL.map(State::as_str))
+        .try_map(|name| State::parse(&name).ok_or("unknown"))
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let midnight = || format!("{text}T00:00:00Z").parse();
+    text.parse().or_else(|_| midnight()).map_err(|_| "expected 2030-01-31 or 2030-01-31T17:00:00Z")
+}
+
+impl List {
+    pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
+        let session = Session::open(global).await?;
+        let tenants = session.tenants()?;
+        let mut filter = Filter {
+            state: self.state,
+            seller: self.seller,
+            tool: self.tool,
+            natural_key: self.natural_key,
+            media_buy_id: self.media_buy_id,
+            purchase_order_ref: self.purchase_order_ref,
+            disputed: self.disputed,
+            settled_from: self.settled_from,
+            settled_to: self.settled_to,
+            ..Filter::default()
+        };
+        let fetch = async |cursor, limit| {
+            (filter.cursor, filter.limit) = (cursor, Some(limit));
+            let page = session.ledger.list(&tenants, &filter).await?;
+            Ok((page.items, page.next_cursor))
+        };
+        self.paging.print(out, fetch).await?;
+        Ok(Exit::Success)
+    }
+}
+
+impl Outbox {
+    pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
+        let session = Session::open(global).await?;
+        match self {
+            Self::List { dead, paging } => {
+                let tenants = session.tenants()?;
+                let fetch = async |cursor: Option<String>, limit| {
+                    let after = cursor.map(|cursor| cursor.parse()).transpose();
+                    let after =
+                        after.map_err(|_| Error::invalid("/cursor", "is not a cursor of this list"))?;
+                    let mut items = session.ledger.outbox(&tenants, dead, after, limit + 1).await?;
+                    let next = (items.len() > limit).then(|| items[limit - 1].seq.to_string());
+                    items.truncate(limit);
+                    Ok((items, next))
+                };
+                paging.print(out, fetch).await?;
+            }
+            Self::Retry { event_id } => {
+                let retried = session.ledger.retry_events(&session.caller()?, event_id.as_deref()).await?;
+                let sentence = format!("{} will be delivered again.", count(retried, "event"));
+                out.either(&json!({ "retried": retried }), sentence)?;
+                if retried == 0 && event_id.is_some() {
+                    return Ok(Exit::Denied);
+                }
+            }
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl MediaBuys {
+    pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
+        let session = Session::open(global).await?;
+        let (seller, status) = (self.seller.as_deref(), self.status.as_deref());
+        let Some((seller, id)) = seller.zip(self.media_buy_id.as_deref()) else {
+            let tenants = session.tenants()?;
+            let fetch = async |cursor: Option<String>, limit| {
+                let page =
+                    session.ledger.media_buys(&tenants, seller, status, cursor.as_deref(), limit).await?;
+                Ok((page.items, page.next_cursor))
+            };
+            self.paging.print(out, fetch).await?;
+            return Ok(Exit::Success);
+        };
+        let buy = session.ledger.media_buy(&session.caller()?, seller, id).await?;
+        if out.json {
+            out.json(&buy)?;
+        } else {
+            let mut table = Table::default();
+            for (heading, cell) in MediaBuy::HEADINGS.iter().zip(buy.cells()) {
+                table.field(&heading.to_lowercase(), Some(cell));
+            }
+            table.field("next check", buy.next_due_at.map(time));
+            table.field("last error", buy.last_error);
+            table.print(out)?;
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl Row for OperationView {
+    const NAME: &str = "operations";
+    const HEADINGS: &[&str] =
+        &["ID", "STATE", "TENANT", "SELLER", "TOOL", "NATURAL KEY", "MEDIA BUY", "CREATED"];
+    #[rustfmt::skip]
+    const COLUMNS: &[&str] = &[
+        "id", "tenant", "principal", "seller", "account.account_id", "tool", "natural_key", "purchase_order_ref",
+        "state", "settled", "disputed", "reason_code", "media_buy_id", "seller_task_id", "attempts", "source",
+        "error.code", "error.message", "fingerprint", "created_at", "settled_at",
+    ];
+
+    fn cells(&self) -> Vec<Cell> {
+        let state = match self.disputed {
+            true => Cell::styled(Style::Yellow, &format!("{}, disputed", self.state)),
+            false => Cell::styled(state_style(&self.state), &self.state),
+        };
+        let names = [&self.tenant, &self.seller, &self.tool, &self.natural_key].map(Cell::from);
+        let rest = [Cell::maybe(self.media_buy_id.as_ref()), time(self.created_at).into()];
+        [(&self.id).into(), state].into_iter().chain(names).chain(rest).collect()
+    }
+}
+
+impl Row for OutboxItem {
+    const NAME: &str = "waiting or dead events";
+    const HEADINGS: &[&str] = &["EVENT", "TYPE", "CREATED", "ATTEMPTS", "DUE", "LAST ERROR"];
+    const COLUMNS: &[&str] =
+        &["id", "tenant", "type", "subject", "attempts", "dead", "created_at", "due_at", "last_error"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![
+            (&self.id).into(),
+            (&self.kind).into(),
+            time(self.created_at).into(),
+            self.attempts.to_string().into(),
+            self.due_at.map_or(Cell::styled(Style::Red, "dead"), |at| time(at).into()),
+            Cell::maybe(self.last_error.as_ref()),
+        ]
+    }
+}
+
+impl Row for MediaBuy {
+    const NAME: &str = "media buys";
+    const HEADINGS: &[&str] =
+        &["MEDIA BUY", "SELLER", "STATUS", "SPEND", "IMPRESSIONS", "OPERATION", "CHECKED"];
+    #[rustfmt::skip]
+    const COLUMNS: &[&str] = &[
+        "media_buy_id", "tenant", "seller", "account.account_id", "operation_id", "status", "spend", "currency",
+        "impressions", "ended", "checked_at", "last_error",
+    ];
+
+    fn cells(&self) -> Vec<Cell> {
+        let currency = self.currency.as_deref().unwrap_or_default();
+        vec![
+            (&self.media_buy_id).into(),
+            (&self.seller).into(),
+            Cell::maybe(self.status.as_ref()),
+            Cell::maybe(self.spend.map(|spend| format!("{spend:.2} {currency}"))),
+            Cell::maybe(self.impressions.map(|impressions| impressions.to_string())),
+            (&self.operation_id).into(),
+            Cell::maybe(self.checked_at.map(time)),
+        ]
+    }
+}

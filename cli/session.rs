@@ -1,0 +1,129 @@
+//! From a configuration to a ledger, and to the principal that a command acts as.
+
+use std::{sync::Arc, time::Duration};
+
+use adcp_ledger_core::{Caller, Directory, Error, Ledger, OperationView, Principal, Tenants};
+use adcp_ledger_protocol::signing::SigningKey;
+use adcp_ledger_sandbox::Postgres;
+use tokio::time::Instant;
+
+use crate::{
+    args::{Global, Wait},
+    config::{Config, Keys},
+};
+
+/// How often a waiting command looks for due work that no worker has taken.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// An open ledger.
+pub struct Database {
+    pub ledger: Ledger,
+    pub directory: Arc<Directory>,
+    _private: Option<Postgres>,
+}
+
+impl Database {
+    /// Connects to nothing yet, except that a private database is started and migrated.
+    pub async fn open(config: &Config, keys: Keys, signer: Option<&Arc<SigningKey>>) -> anyhow::Result<Self> {
+        let directory = Arc::new(Directory::new(config.principals(), config.sellers(signer)?)?);
+        let (options, private) = config.database(keys).await?;
+        let ledger = Ledger::new(options, directory.clone()).map_err(|error| config.locate(error))?;
+        if private.is_some() {
+            ledger.migrate().await?;
+        }
+        Ok(Self { ledger, directory, _private: private })
+    }
+}
+
+/// An open ledger and a principal.
+pub struct Session {
+    pub config: Config,
+    pub ledger: Ledger,
+    principal: Principal,
+    tenant: Option<String>,
+    _database: Database,
+}
+
+impl Session {
+    /// For a command that calls no seller.
+    pub async fn open(global: &Global) -> anyhow::Result<Self> {
+        Self::start(global, false).await
+    }
+
+    /// For a command that may call a seller, and so needs the signing key.
+    pub async fn open_for_calls(global: &Global) -> anyhow::Result<Self> {
+        Self::start(global, true).await
+    }
+
+    /// For a command that knows only now whether it `calls` a seller.
+    pub async fn start(global: &Global, calls: bool) -> anyhow::Result<Self> {
+        let config = Config::load(&global.config)?;
+        let principal = choose(config.principals(), global.principal.as_deref())?;
+        let signers = if calls { config.signing_keys()? } else { Vec::new() };
+        let database = Database::open(&config, Keys::Needed, signers.first()).await?;
+        let (ledger, tenant) = (database.ledger.clone(), global.tenant.clone());
+        Ok(Self { config, ledger, principal, tenant, _database: database })
+    }
+
+    /// The principal, acting for one tenant.
+    pub fn caller(&self) -> Result<Caller, Error> {
+        if self.tenant.is_none() && self.principal.tenants.only().is_none() {
+            let id = &self.principal.id;
+            return Err(Error::Config(format!("{id} acts for several tenants: choose one with --tenant")));
+        }
+        self.principal.caller(self.tenant.as_deref())
+    }
+
+    /// The tenants that a listing covers: the one that was named, or all of the principal's.
+    pub fn tenants(&self) -> Result<Tenants, Error> {
+        match self.tenant {
+            Some(_) => Ok(Tenants::one(self.caller()?.tenant)),
+            None => Ok(self.principal.tenants.clone()),
+        }
+    }
+
+    /// Makes sure that this process can call an operation's seller, so that a secret missing from
+    /// one shell is never recorded as the seller's outage.
+    pub async fn check_credential_for(&self, caller: &Caller, id: &str) -> Result<(), Error> {
+        let operation = self.ledger.get(caller, id).await?;
+        self.config.check_credential_of(&caller.tenant, &operation.seller)
+    }
+
+    /// Waits for an operation to be settled, paused or in review. Meanwhile it does that operation's
+    /// due work, as a worker would, so the wait can end with no worker running.
+    pub async fn see_through(
+        &self,
+        caller: &Caller,
+        mut operation: OperationView,
+        wait: Wait,
+    ) -> Result<OperationView, Error> {
+        let deadline = Instant::now() + wait.patience().unwrap_or_default();
+        while !operation.settled && Instant::now() < deadline {
+            if let Some(due) = self.ledger.claim_if_due(caller, &operation.id).await? {
+                self.ledger.advance(&due, ()).await?;
+            }
+            let (started, slice) = (Instant::now(), LOOK_EVERY.min(deadline - Instant::now()));
+            operation = self.ledger.wait(caller, &operation.id, slice).await?;
+            if started.elapsed() < slice {
+                break;
+            }
+        }
+        Ok(operation)
+    }
+}
+
+fn choose(mut principals: Vec<Principal>, wanted: Option<&str>) -> Result<Principal, Error> {
+    let position = match wanted {
+        Some(id) => principals.iter().position(|principal| principal.id == id),
+        None => (principals.len() == 1).then_some(0),
+    };
+    if let Some(position) = position {
+        return Ok(principals.swap_remove(position));
+    }
+    let ids = principals.iter().map(|principal| principal.id.as_str()).collect::<Vec<_>>().join(", ");
+    Err(Error::Config(match wanted {
+        _ if principals.is_empty() => "the configuration has no [[principals]] to act as".into(),
+        Some(id) => format!("there is no principal {id:?}: choose one of {ids}"),
+        None => format!("choose a principal with --principal: {ids}"),
+    }))
+}
