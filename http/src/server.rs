@@ -30,9 +30,10 @@ const LINGER: Duration = Duration::from_secs(2);
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
-/// Serves `router` until `shutdown`, then lets the requests in flight finish.
+/// Serves `router` until `shutdown`, then lets the requests in flight finish. It raises the process's
+/// soft limit on open files if that is too low for [`MAX_CONNECTIONS`].
 pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
-    let (connections, in_flight) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), TaskTracker::new());
+    let (connections, in_flight) = (Arc::new(Semaphore::new(connection_cap())), TaskTracker::new());
     let service = TowerToHyperService::new(router.with_state(()));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
@@ -71,6 +72,21 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: Cancellation
     drop(listener);
     in_flight.close();
     in_flight.wait().await;
+}
+
+/// A listener gets at most a quarter of the open files, so that callers cannot starve the database pool of them.
+fn connection_cap() -> usize {
+    #[cfg(unix)]
+    {
+        use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+        if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
+            let wanted = hard.min(4 * MAX_CONNECTIONS as nix::libc::rlim_t);
+            let files =
+                if soft >= wanted || setrlimit(RLIMIT_NOFILE, wanted, hard).is_ok() { wanted } else { soft };
+            return files as usize / 4;
+        }
+    }
+    MAX_CONNECTIONS
 }
 
 /// Closing with bytes unread resets the connection, and a sender in mid-body would never see its refusal.

@@ -7,6 +7,7 @@ mod cli;
 mod database_access;
 mod evidence_matrix;
 mod field_cases;
+mod limits;
 mod recovery;
 mod staging;
 mod tools;
