@@ -10,7 +10,7 @@ use adcp_ledger_sandbox::{self as sandbox, samples};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::support::{SELLER, Setup, World, postgres};
+use crate::support::{SELLER, Setup, World, postgres, process::Deployment};
 
 fn under_key(natural_key: &str, order: &str) -> NewOperation {
     NewOperation::new(SELLER, natural_key, samples::buy(order))
@@ -164,23 +164,26 @@ async fn a_disputed_failure_blocks_its_natural_key_until_it_is_reviewed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_hundred_concurrent_purchases_under_one_natural_key_buy_once() {
-    let world = World::start().await;
-    let ledgers: Vec<_> = (0..4).map(|_| world.fresh()).collect();
-    let attempts = (0..100).map(|n| {
-        let (ledger, buyer) = (ledgers[n % 4].clone(), world.buyer.clone());
-        tokio::spawn(async move {
-            ledger
-                .submit(&buyer, &format!("op-{n}"), under_key("order", "sync-1"), Duration::from_secs(60))
-                .await
-        })
-    });
+async fn a_hundred_concurrent_purchases_under_one_natural_key_from_four_processes_buy_once() {
+    let seller = sandbox::Seller::start(Default::default()).await.unwrap();
+    let deployment = Deployment::with_sandbox(&seller, "").await;
+    let processes = join_all((0..4).map(|_| deployment.serve("api"))).await;
+    let apis = join_all(processes.iter().map(|process| process.api())).await;
+    let body = json!(under_key("order", "sync-1"));
+    let put = async |n: usize| {
+        let request = apis[n % 4].request(reqwest::Method::PUT, &format!("/v1/operations/op-{n}?wait=30"));
+        let reply = request.json(&body).send().await.unwrap();
+        (reply.status().as_u16(), reply.json::<Value>().await.unwrap())
+    };
     let (won, lost): (Vec<_>, Vec<_>) =
-        join_all(attempts).await.into_iter().map(Result::unwrap).partition(Result::is_ok);
-    let [Ok(winner)] = &won[..] else { panic!("{} won", won.len()) };
-    assert!(winner.operation.is(State::Completed));
-    assert!(lost.into_iter().all(|lost| holder(lost.unwrap_err()) == winner.operation.id));
-    assert_eq!(world.sandbox.total_purchases(), 1);
+        join_all((0..100).map(put)).await.into_iter().partition(|(status, _)| *status == 201);
+    let [(_, winner)] = &won[..] else { panic!("{} won", won.len()) };
+    assert_eq!(winner["state"], "completed");
+    assert!(
+        lost.iter().all(|(status, problem)| *status == 409 && problem["holder"] == winner["id"]),
+        "{lost:?}"
+    );
+    assert_eq!(seller.total_purchases(), 1);
 }
 
 #[tokio::test]
