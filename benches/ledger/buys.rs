@@ -1,0 +1,53 @@
+//! Whole buys through `serve`: the PUT, the seller's reply and signed callback, and the event at an HTTP sink.
+
+use std::sync::Arc;
+
+use adcp_ledger_core::NewOperation;
+use anyhow::Result;
+
+use crate::{
+    deployment::{Deployment, TOKEN},
+    http,
+    meter::{Figure, Round},
+    payloads,
+    process::Pid,
+    tally::Batch,
+};
+
+pub const ALL_ROLES: &str = "api,receiver,worker";
+
+/// An authenticated request to the API.
+pub fn request(deployment: &Deployment<'_>, method: &str, path: &str, body: &[u8]) -> Result<Vec<u8>> {
+    let bearer = format!("Bearer {TOKEN}");
+    let headers = [("authorization", &*bearer), ("content-type", "application/json")];
+    http::request(method, (deployment.api, path), headers, body)
+}
+
+/// Each client waits for its buy to settle before it places the next. The clock stops at the last acknowledgement.
+pub async fn round(
+    deployment: &Deployment<'_>,
+    server: Pid,
+    batch: &Batch,
+    order: impl Fn(&str) -> NewOperation,
+) -> Result<Round> {
+    let put = |id: String| {
+        request(deployment, "PUT", &format!("/v1/operations/{id}?wait=30"), &serde_json::to_vec(&order(&id))?)
+    };
+    let requests = Arc::new(batch.ids().map(put).collect::<Result<Vec<_>>>()?);
+    let work = async {
+        let clients = deployment.bench.args.clients.min(batch.count);
+        let latencies = http::load(deployment.api, clients, requests.clone()).await?;
+        deployment.published().await.map(|()| latencies)
+    };
+    let round = deployment.bench.meter(&[server], batch.count, work).await?;
+    deployment.check(batch).await?;
+    deployment.check_purchases(batch)?;
+    Ok(round)
+}
+
+pub async fn measure(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
+    let (server, _) = deployment.serve(ALL_ROLES).await?;
+    let one =
+        async |count| round(deployment, server.pid, &deployment.batch("async", count), payloads::order).await;
+    deployment.bench.measure(name, one).await
+}
