@@ -1,5 +1,7 @@
 -- After settlement: the outbox's leases, delivery watches, and retention.
 -- Tenant names are printable ASCII, so they all sort between '' and chr(127).
+-- `is true` hides a condition from the indexes: a plan made while a table was empty could otherwise
+-- take one that narrows only to a tenant or seller.
 
 -- Where the PostgreSQL sink writes unless it is given another table. The ledger never reads or prunes it.
 create table published_events (
@@ -83,7 +85,6 @@ set jit = off
 as $$
 begin
     perform commit_synchronously();
-    -- `is true` keeps the planner to the lease's index.
     return array(select o.ctid from outbox o
                  where o.lease = token and (o.tenant = of_tenant) is true and (seqs is null or o.seq = any (seqs))
                  for update);
@@ -108,6 +109,22 @@ begin
     return query
     delete from outbox o where o.ctid = any (places)
     returning o.seq, o.id collate "default", o.type collate "default", o.subject collate "default", o.created_at;
+end
+$$;
+
+-- Acknowledges events and inserts them into a table. A table that is locked must not keep the pool's connections waiting.
+create function move_events(of_tenant text, token uuid, seqs bigint[], bodies bytea[], target text) returns void
+language plpgsql
+set search_path from current
+set lock_timeout = '1s'
+set jit = off
+as $$
+begin
+    execute format($sql$
+        insert into %s (id, tenant, type, subject, created_at, event)
+        select a.id, $1, a.type, a.subject, a.created_at, convert_from(e.body, 'UTF8')::json
+        from ack_events($1, $2, $3) a join unnest($3, $4) e (seq, body) using (seq)$sql$, target::regclass)
+    using of_tenant, token, seqs, bodies;
 end
 $$;
 
@@ -264,8 +281,8 @@ begin
     update watches w set due_at = now() + lasting, version = w.version + 1
     from (select l.place from unnest(ids, versions) u (id, version), lateral (
               select d.ctid as place from watches d
-              where d.media_buy_id = u.id and d.tenant = of_tenant and d.seller = of_seller
-                and d.version = u.version and (d.due_at <= now()) is true
+              where d.media_buy_id = u.id
+                and ((d.tenant, d.seller, d.version) = (of_tenant, of_seller, u.version) and d.due_at <= now()) is true
               for no key update skip locked) l) c
     where w.ctid = c.place
     returning w.media_buy_id collate "default", w.version, w.operation,
@@ -300,7 +317,7 @@ begin
         from unnest(ids, versions, due_ats, checked_ats, statuses, documents, event_ids, event_bodies)
              u (id, version, due_at, checked_at, status, document, event_id, event_body), lateral (
                  select d.ctid as place from watches d
-                 where d.media_buy_id = u.id and d.tenant = of_tenant and d.seller = of_seller and d.version = u.version
+                 where d.media_buy_id = u.id and ((d.tenant, d.seller) = (of_tenant, of_seller)) is true
                  offset 0) l
         where w.ctid = l.place and w.version = u.version
         returning u.id, u.event_id, u.event_body)
@@ -532,12 +549,13 @@ begin
         return false;
     end if;
     with recursive facets as (
-        (select s.tenant, s.seller, s.tool, s.state from states s where s.settled_at is not null order by 1, 2, 3, 4 limit 1)
+        (select s.tenant, s.seller, s.tool, s.state from states s where s.settled_at is not null
+         order by 1, 2, 3, 4, s.settled_at limit 1)
         union all
         select n.* from facets f, lateral (
             select s.tenant, s.seller, s.tool, s.state from states s
             where s.settled_at is not null and (s.tenant, s.seller, s.tool, s.state) > (f.tenant, f.seller, f.tool, f.state)
-            order by 1, 2, 3, 4 limit 1) n)
+            order by 1, 2, 3, 4, s.settled_at limit 1) n)
     select coalesce(array_agg(key), '{}'), array_agg(settled_at) into keys, times
     from (select p.* from facets f, lateral (
               select s.settled_at, s.key from states s

@@ -49,11 +49,10 @@ pub(crate) async fn run(
         while let Some(ended) = lanes.try_join_next_with_id() {
             busy.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
         }
-        let pace = if busy.is_empty() { PACE_PER_EVENT } else { LONGEST_PACE };
         let skipped: Vec<_> = busy.values().chain(&sinkless).map(String::as_str).collect();
         let due = shutdown.run_until_cancelled(ledger.tenants_with_events(&skipped)).await;
         let due = trouble.or_default("look for events", due.unwrap_or(Ok(Vec::new())));
-        let pace = if due.is_empty() { LONGEST_PACE } else { pace };
+        let pace = if busy.is_empty() && !due.is_empty() { PACE_PER_EVENT } else { LONGEST_PACE };
         for tenant in due {
             let Some(sink) = Tenants::pick(sinks.iter().map(|(tenants, sink)| (tenants, sink)), &tenant)
             else {
@@ -91,7 +90,7 @@ impl Lane {
     async fn run(self: Arc<Self>) {
         let (mut queue, mut wake) = (self.ledger.event_queue(&self.tenant), self.ledger.wake_for_events());
         let (mut flights, mut loads) = (JoinSet::new(), HashMap::<_, (usize, usize)>::new());
-        let (mut next_claim, mut landed) = (Instant::now(), None);
+        let (mut next_claim, mut landed, mut misses) = (Instant::now(), None, None);
         while !self.shutdown.is_cancelled() {
             while let Some(flight) = landed.take().or_else(|| flights.try_join_next_with_id()) {
                 let (id, refused) = flight.unwrap_or_else(|panic: tokio::task::JoinError| (panic.id(), 0));
@@ -108,6 +107,7 @@ impl Lane {
             }
             match queue.claim(BATCH).await {
                 Ok(claim) if !claim.events.is_empty() => {
+                    misses = Some(0);
                     let load = (claim.events.len(), claim.events.iter().map(|event| event.body.len()).sum());
                     if load.0 < BATCH {
                         next_claim = Instant::now() + LONGEST_PACE.min(PACE_PER_EVENT * load.0 as u32);
@@ -115,9 +115,13 @@ impl Lane {
                     let batch = Batch::new(self.ledger.clone(), self.tenant.clone(), claim);
                     loads.insert(flights.spawn(self.clone().deliver(batch)).id(), load);
                 }
+                // Events that are due but locked must not be looked for in a tight loop.
+                Ok(_) if misses.is_none() => return sleep(LONGEST_PACE).await,
                 Ok(_) if flights.is_empty() => return,
                 Ok(_) => {
-                    next_claim = Instant::now() + LONGEST_PACE;
+                    // The bell rings for every tenant, so a lane that only waits for its sink heeds it less and less.
+                    misses = misses.map(|misses: u32| (misses + 1).min(8));
+                    next_claim = Instant::now() + LONGEST_PACE * misses.unwrap_or(1);
                     tokio::select! {
                         () = wake.wait() => {}
                         flight = flights.join_next_with_id() => landed = flight,

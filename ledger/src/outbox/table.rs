@@ -8,8 +8,7 @@ use crate::{Error, Ledger, store::param};
 /// A table in the ledger's database with the columns of `published_events`, which is the default.
 #[derive(Debug, Clone)]
 pub struct EventTable {
-    name: String,
-    sql: String,
+    quoted: String,
 }
 
 impl EventTable {
@@ -20,23 +19,12 @@ impl EventTable {
             (1..=63).contains(&part.len())
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
         };
-        let quoted = match name.split_once('.') {
-            Some((schema, table)) if is_plain(schema) && is_plain(table) => {
-                format!(r#""{schema}"."{table}""#)
-            }
-            None if is_plain(name) => format!(r#"@."{name}""#),
-            _ => {
-                return Err(Error::Config(format!(
-                    "the sink's table {name:?} must be `table` or `schema.table`, each 1 to 63 letters, digits, '_' or '-'"
-                )));
-            }
-        };
-        let sql = format!(
-            "insert into {quoted} (id, tenant, type, subject, created_at, event)
-             select a.id, $1, a.type, a.subject, a.created_at, convert_from(e.body, 'UTF8')::json
-             from @.ack_events($1, $2, $3) a join unnest($3, $4) e (seq, body) using (seq)"
-        );
-        Ok(Self { name: name.into(), sql })
+        if !name.splitn(2, '.').all(is_plain) {
+            return Err(Error::Config(format!(
+                "the sink's table {name:?} must be `table` or `schema.table`, each 1 to 63 letters, digits, '_' or '-'"
+            )));
+        }
+        Ok(Self { quoted: format!("\"{}\"", name.replace('.', "\".\"")) })
     }
 }
 
@@ -55,9 +43,10 @@ impl Ledger {
             param(&lease.0, Type::UUID),
             param(&seqs, Type::INT8_ARRAY),
             param(&bodies, Type::BYTEA_ARRAY),
+            param(&table.quoted, Type::TEXT),
         ];
-        match self.store.db.query(&table.sql, &params).await {
-            Err(Error::NotMigrated) => Err(Error::Config(format!("there is no table {}", table.name))),
+        match self.store.db.query("select @.move_events($1, $2, $3, $4, $5)", &params).await {
+            Err(Error::NotMigrated) => Err(Error::Config(format!("there is no table {}", table.quoted))),
             outcome => outcome.map(drop),
         }
     }

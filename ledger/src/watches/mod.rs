@@ -133,8 +133,10 @@ impl Ledger {
         if key.iter().any(|part| part.contains('\0')) {
             return Err(Error::NotFound);
         }
-        let sql =
-            format!("select {COLUMNS} from @.watches w where (media_buy_id, tenant, seller) = ($1, $2, $3)");
+        // Only the id may choose the index: statistics that have not seen this seller yet would favour a wider one.
+        let sql = format!(
+            "select {COLUMNS} from @.watches w where media_buy_id = $1 and (tenant, seller) is not distinct from ($2, $3)"
+        );
         let rows = self.store.db.query(&sql, &key.each_ref().map(|part| param(part, Type::TEXT))).await?;
         MediaBuy::read(rows.first().ok_or(Error::NotFound)?)
     }

@@ -2,21 +2,29 @@
 
 use adcp_ledger_core::{Error, Event, EventTable};
 use async_trait::async_trait;
+use tokio::sync::Semaphore;
 
 use super::{Batch, Sink, SinkError};
 
+/// The most of the pool that a slow table may occupy.
+const CONNECTIONS: usize = 2;
+
 /// Inserts each event into a table in the transaction that acknowledges it, so it is there exactly once.
-#[derive(Debug, Clone)]
-pub struct PostgresSink(EventTable);
+#[derive(Debug)]
+pub struct PostgresSink {
+    table: EventTable,
+    connections: Semaphore,
+}
 
 impl PostgresSink {
     /// `table` in the ledger's schema, or `schema.table`; by default `published_events`, whose columns it must have.
     pub fn new(table: Option<&str>) -> Result<Self, Error> {
-        EventTable::new(table).map(Self)
+        Ok(Self { table: EventTable::new(table)?, connections: Semaphore::new(CONNECTIONS) })
     }
 
     async fn insert(&self, batch: &Batch, events: &[Event]) -> Result<(), Error> {
-        batch.ledger.ack_events_into(batch.tenant(), batch.lease(), events, &self.0).await
+        let _connection = self.connections.acquire().await;
+        batch.ledger.ack_events_into(batch.tenant(), batch.lease(), events, &self.table).await
     }
 }
 
@@ -26,8 +34,8 @@ impl Sink for PostgresSink {
         let (mut results, mut parts) = (Vec::new(), vec![batch.events()]);
         while let Some(part) = parts.pop() {
             match self.insert(batch, part).await {
-                // The table may have refused just one of them, so the halves are tried in order.
-                Err(Error::Database(_)) if part.len() > 1 => {
+                // A table that takes an empty insert may have refused just one event, so the halves are tried in order.
+                Err(Error::Database(_)) if part.len() > 1 && self.insert(batch, &[]).await.is_ok() => {
                     parts.extend(part.chunks(part.len().div_ceil(2)).rev())
                 }
                 outcome => results.extend(std::iter::repeat_n(outcome.map_err(SinkError::new), part.len())),
