@@ -1,0 +1,121 @@
+//! The JetStream sink, against a real server.
+
+use std::process::Stdio;
+
+use adcp_ledger_core::Tenants;
+use adcp_ledger_sandbox::Proxy;
+use adcp_ledger_worker::NatsSink;
+use async_nats::{
+    Client, ConnectOptions,
+    jetstream::{self, stream::Stream},
+};
+use futures_util::StreamExt;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::{buy_for, kills::kill_before_acknowledgement, outbox_until, quiet_world, work};
+use crate::support::{PATIENCE, TENANT, eventually};
+
+const PASSWORD: &str = "p@ss/word";
+
+struct Nats {
+    address: String,
+    client: Client,
+    _server: (Child, TempDir),
+}
+
+impl Nats {
+    async fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new("nats-server");
+        command.args([
+            "--jetstream",
+            "--addr",
+            "127.0.0.1",
+            "--port",
+            "-1",
+            "--user",
+            "ledger",
+            "--pass",
+            PASSWORD,
+        ]);
+        command.arg("--store_dir").arg(folder.path()).arg("--ports_file_dir").arg(folder.path());
+        let server =
+            command.stderr(Stdio::null()).kill_on_drop(true).spawn().expect("nats-server is on the PATH");
+        let ports = folder.path().join(format!("nats-server_{}.ports", server.id().unwrap()));
+        let address = eventually("the server's port", async || {
+            let ports: Value = serde_json::from_slice(&std::fs::read(&ports).ok()?).ok()?;
+            Some(ports["nats"][0].as_str()?.replace("nats://", ""))
+        })
+        .await;
+        let options = ConnectOptions::with_user_and_password("ledger".into(), PASSWORD.into());
+        Self { client: options.connect(&address).await.unwrap(), address, _server: (server, folder) }
+    }
+
+    async fn stream(&self, subject: &str) -> Stream {
+        let config = jetstream::stream::Config {
+            name: "EVENTS".into(),
+            subjects: vec![subject.into()],
+            ..Default::default()
+        };
+        jetstream::new(self.client.clone()).create_stream(config).await.unwrap()
+    }
+}
+
+fn url(address: impl std::fmt::Display) -> String {
+    format!("nats://ledger:p%40ss%2Fword@{address}")
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_killed_worker_publishes_twice_and_the_stream_stores_once() {
+    let (world, nats) = (quiet_world().await, Nats::start().await);
+    let mut wire = nats.client.subscribe("adcp.operation.settled").await.unwrap();
+    let mut stream = nats.stream("adcp.>").await;
+    world.buy("sync-1").await;
+    kill_before_acknowledgement(&world, &format!("kind = 'nats'\nurl = '{}'", url(&nats.address)), false)
+        .await;
+    work(&world, |worker| worker.sink(Tenants::All, NatsSink::new(url(&nats.address).into(), None)));
+    outbox_until(&world, <[_]>::is_empty).await;
+
+    for _ in 0..2 {
+        let message = tokio::time::timeout(PATIENCE, wire.next()).await.unwrap().unwrap();
+        assert_eq!(message.headers.unwrap().get("Nats-Msg-Id").unwrap().as_str(), "acme/sync-1");
+    }
+    assert_eq!(stream.info().await.unwrap().state.messages, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn events_wait_with_a_reason_until_the_server_and_the_stream_are_there() {
+    let (world, nats) = (quiet_world().await, Nats::start().await);
+    let proxy = Proxy::start(nats.address.parse().unwrap()).await.unwrap();
+    let waits_for = async |tenant: &str, why: &str| {
+        let says =
+            |error: &String| error.contains(why) && !error.contains("hunter2") && !error.contains("p%40");
+        outbox_until(&world, |items| {
+            items.iter().any(|it| it.tenant == tenant && it.last_error.iter().any(says))
+        })
+        .await
+    };
+    proxy.cut().await;
+    let sink = NatsSink::new(url(proxy.address()).into(), Some("buyer.events".into()));
+    let wrong = NatsSink::new(format!("nats://ledger:hunter2@{}", nats.address).into(), None);
+    work(&world, |worker| worker.sink(Tenants::one(TENANT), sink).sink(Tenants::All, wrong));
+    world.buy("sync-1").await;
+    waits_for(TENANT, "cannot connect to NATS").await;
+    proxy.resume().await.unwrap();
+    waits_for(TENANT, "no JetStream stream takes the subject buyer.events").await;
+
+    let mut stream = nats.stream("buyer.*").await;
+    outbox_until(&world, <[_]>::is_empty).await;
+    proxy.cut().await;
+    proxy.resume().await.unwrap();
+    world.buy("sync-2").await;
+    outbox_until(&world, <[_]>::is_empty).await;
+    assert_eq!(stream.info().await.unwrap().state.messages, 2);
+
+    buy_for(&world, "globex", "sync-3").await;
+    waits_for("globex", "authorization").await;
+}

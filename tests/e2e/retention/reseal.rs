@@ -1,0 +1,91 @@
+//! Changing the ledger key.
+
+use std::time::Duration;
+
+use adcp_ledger_core::{Ledger, LedgerKey, State};
+use serde_json::json;
+
+use crate::{
+    events::{copy_events, quiet_world},
+    support::{Setup, TENANT, World},
+};
+
+fn with_keys(world: &World, keys: &[&LedgerKey]) -> Ledger {
+    let mut options = world.options.clone();
+    options.keys = keys.iter().copied().cloned().collect();
+    Ledger::new(options, world.directory.clone()).unwrap()
+}
+
+/// Each binary column that has values, with the key prefixes in it. A sealed column that `reseal` does not know would show here.
+async fn prefixes(world: &World) -> Vec<(String, String)> {
+    let columns = format!(
+        "select table_name || ' ' || column_name from information_schema.columns
+         where table_schema = '{}' and data_type = 'bytea' order by 1",
+        world.options.schema
+    );
+    let mut found = Vec::new();
+    for place in world.sql(&columns).await.lines() {
+        let (table, column) = place.split_once(' ').unwrap();
+        let sql = format!("select distinct substr({column}, 1, 5) from @.{table} where {column} is not null");
+        found.push((place.to_owned(), world.sql(&sql).await));
+    }
+    found
+}
+
+#[tokio::test]
+async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
+    let world = Setup::default().a2a().without_worker().slow_polls().start().await;
+    let (old, new) = (&world.options.keys[0], &LedgerKey::generate());
+    world.buy("sync-1").await;
+    world.sql(&copy_events(1500)).await;
+    assert!(world.buy("pause-1").await.is(State::InputRequired));
+    world.buy("late_artifact-1").await;
+    let stop = world.shutdown.child_token();
+    let worker = tokio::spawn(adcp_ledger_worker::Worker::new(world.fresh()).run(stop.clone()));
+    crate::support::eventually("the late artifact", async || {
+        world.ledger.check(&world.buyer, "late_artifact-1").await.unwrap().latest
+    })
+    .await;
+    stop.cancel();
+    worker.await.unwrap();
+    let read = async |ledger: &Ledger| {
+        let mut all = vec![json!(ledger.pause(&world.buyer, "pause-1", None).await.unwrap())];
+        for id in ["sync-1", "pause-1", "late_artifact-1"] {
+            all.push(json!([ledger.get(&world.buyer, id).await.unwrap()]));
+            all.push(json!(ledger.history(&world.buyer, id).await.unwrap()));
+        }
+        all
+    };
+    let (before, old_prefixes) = (read(&world.ledger).await, prefixes(&world).await);
+    assert!(old_prefixes.iter().all(|(_, prefix)| !prefix.is_empty()), "{old_prefixes:?}");
+
+    let rotated = with_keys(&world, &[new, old]);
+    let live_work = async {
+        for order in (2..12).map(|n| format!("sync-{n}")) {
+            rotated.stage(&world.buyer, &order, world.order(&order)).await.unwrap();
+            assert!(rotated.dispatch(&world.buyer, &order, None).await.unwrap().settled);
+            let claim = rotated.claim_events(TENANT, 10, Duration::ZERO).await.unwrap();
+            assert_eq!(rotated.release_events(TENANT, claim.lease).await.unwrap(), 10);
+        }
+    };
+    assert!(tokio::join!(rotated.reseal(), live_work).0.unwrap() > 1500);
+    assert_eq!(rotated.reseal().await.unwrap(), 0);
+    let new_prefixes = prefixes(&world).await;
+    assert!(
+        new_prefixes.iter().all(|(_, prefix)| *prefix == new_prefixes[0].1 && *prefix != old_prefixes[0].1)
+    );
+
+    let only_new = with_keys(&world, &[new]);
+    assert_eq!(read(&only_new).await, before);
+    let claim = only_new.claim_events(TENANT, 100, Duration::ZERO).await.unwrap();
+    assert_eq!((claim.events.len(), &*world.sql("select count(last_error) from @.outbox").await), (100, "0"));
+}
+
+#[tokio::test]
+async fn a_reseal_that_lacks_a_key_fails_and_damages_nothing() {
+    let world = quiet_world().await;
+    world.buy("sync-1").await;
+    let error = with_keys(&world, &[&LedgerKey::generate()]).reseal().await.unwrap_err();
+    assert!(error.to_string().contains("not configured"), "{error}");
+    world.ends("sync-1", State::Completed, 1).await;
+}
