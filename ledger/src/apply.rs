@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     Error, Ledger, history,
-    machine::{Decision, EventKind, Input, Keep, Kind, Policy, Source, Verdict, decide},
+    machine::{Decision, EventKind, Input, Keep, Kind, Observation, Policy, Source, Verdict, Word, decide},
     snapshot::Snapshot,
     store::{Event, Fence, Find, Refused, Ring, Write},
 };
@@ -179,7 +179,15 @@ impl Ledger {
         now: Timestamp,
     ) -> Prepared {
         let seal = |column, value: &[u8]| self.vault.seal(before.key.as_bytes(), column, value);
-        let Decision { next: op, verdict, entries, events, keep, watch, hold_account_until } = decision;
+        let Decision { next: mut op, verdict, entries, events, keep, watch, hold_account_until } = decision;
+        match &change.input {
+            _ if op.is_settled() => op.trouble = None,
+            Input::Observed(Observation { word: Word::Silent { .. }, .. }) | Input::Blocked { .. } => {
+                op.trouble.clone_from(&change.detail);
+            }
+            Input::Observed(_) => op.trouble = None,
+            _ => {}
+        }
 
         let result = change.result.clone().filter(|_| keep == Keep::Result);
         let has_latest = keep == Keep::Latest || (keep == Keep::Result && change.artifacts.is_some());

@@ -45,15 +45,21 @@ impl Permit {
         decided: Instant,
     ) -> Option<Self> {
         let frozen = snapshot.request.take()?;
-        let (channel, request) = match snapshot.op.lease.filter(|held| held.id == lease)?.purpose {
-            Purpose::Attempt(attempt) => (Channel::Reply { attempt }, frozen),
+        let held = snapshot.op.lease.filter(|held| held.id == lease)?;
+        // Half the lease is left for the first renewal, so a send that starts in time is covered throughout.
+        let mut good_for = peer.policy.lease / 2;
+        let (channel, request) = match held.purpose {
+            Purpose::Attempt(attempt) => {
+                let time_left = snapshot.op.send_before.duration_since(held.until - peer.policy.lease);
+                good_for = good_for.min(time_left.try_into().unwrap_or_default());
+                (Channel::Reply { attempt }, frozen)
+            }
             Purpose::Resume => {
                 let input = snapshot.op.continuation.as_ref()?.input.as_ref()?;
                 (Channel::Resume { lease }, json::canonical(&with_members(&frozen, input).ok()?).into())
             }
         };
-        // Half the lease is left for the first renewal, so a send that starts in time is covered throughout.
-        let deadline = decided + peer.policy.lease / 2;
+        let deadline = decided + good_for;
         Some(Self { ledger: ledger.clone(), snapshot, peer, lease, channel, request, deadline })
     }
 

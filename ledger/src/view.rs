@@ -77,7 +77,7 @@ pub struct OperationView {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub latest: Option<Arc<RawValue>>,
-    /// The error that settled it, or else the seller's last.
+    /// The error that settled it, or else the seller's last. `CALL_FAILED` is ours, for a call that brought no answer.
     #[schema(value_type = Option<Object>)]
     pub error: Option<AdcpError>,
     /// Who supplied the outcome.
@@ -178,7 +178,7 @@ impl Snapshot {
             frozen_request: None,
             result: self.result.clone().or_else(|| (op.state == State::Completed).then(bare)),
             latest: self.latest.clone(),
-            error: op.error.clone(),
+            error: op.error.clone().or_else(|| Some(AdcpError::new("CALL_FAILED", op.trouble.as_ref()?))),
             source: winner.map(|winner| winner.source),
             fingerprint: winner.map(|winner| winner.fingerprint.to_string()),
             refused_callbacks: Vec::new(),

@@ -306,7 +306,7 @@ async fn case_19_nothing_is_resent_to_a_sellers_new_url() {
 async fn case_20_a_redirect_is_not_followed_and_its_location_is_shown() {
     let world = Setup::default().without_worker().start().await;
     let operation = world.buy("redirect-1").await;
-    assert!(!operation.settled);
+    assert!(!operation.settled && operation.error.unwrap().message().contains("/elsewhere"));
     assert!(world.story("redirect-1").await.contains("/elsewhere"));
     assert_eq!(world.sandbox.totals().redirects_followed, 0);
 }

@@ -74,6 +74,22 @@ async fn nothing_is_sent_after_send_before_and_what_never_ran_is_canceled() {
 }
 
 #[tokio::test]
+async fn a_permit_does_not_outlast_send_before() {
+    let world = Setup::default()
+        .options(|options| options.lease = Duration::from_secs(600))
+        .without_worker()
+        .start()
+        .await;
+    let mut new = world.order("sync-1");
+    new.send_before = Some(Timestamp::now() + Duration::from_secs(3));
+    let replay = adcp_ledger_core::protocol::Replay::Unsupported;
+    let (_, permit) = world.ledger.stage_and_begin(&world.buyer, "sync-1", new, replay).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(3100)).await;
+    permit.unwrap().send_with(async |_, _| panic!("sent after send_before")).await.unwrap();
+    assert!(world.ledger.dispatch(&world.buyer, "sync-1", None).await.unwrap().is(State::Canceled));
+}
+
+#[tokio::test]
 async fn only_what_provably_never_ran_can_be_canceled() {
     let world = Setup::default().without_worker().start().await;
     world.ledger.stage(&world.buyer, "sync-1", world.order("sync-1")).await.unwrap();

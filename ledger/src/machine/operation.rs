@@ -352,6 +352,9 @@ pub struct Operation {
     /// The seller's last error.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<AdcpError>,
+    /// Why the last call brought no answer. It is for people: no decision reads it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trouble: Option<String>,
     /// The seller's polling handle. Once bound it never changes.
     #[serde(skip_serializing_if = "is_default")]
     pub seller_task_id: Option<String>,
