@@ -75,7 +75,8 @@ async fn put_operation(State(app): State<App>, auth: Auth, Steps(id): Steps, req
     let (mut new, _room) = app.read(body, body::operation).await?;
     new.traceparent = head.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(Into::into);
     drop(head);
-    let span = tracing::info_span!("put", operation = id, traceparent = new.traceparent);
+    let span =
+        tracing::info_span!("put", operation = id, tenant = caller.tenant, traceparent = new.traceparent);
     let submit = app.ledger.submit_until(&caller, &id, new, patience, app.shutdown.cancelled());
     let staged = submit.instrument(span).await?;
     Ok(json(if staged.created { StatusCode::CREATED } else { StatusCode::OK }, &staged.operation))

@@ -2,6 +2,7 @@
 
 use adcp_ledger_protocol::{Failure, Reply};
 use tokio_postgres::types::Type;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::{
@@ -127,7 +128,10 @@ impl Ledger {
         match work {
             Work::Send | Work::Resume => self.send(snapshot, work == Work::Resume).await.map(drop),
             Work::Poll | Work::GetTask => self.ask(snapshot, work).await,
-            Work::ReadBack => self.read_back(snapshot, place).await,
+            Work::ReadBack => {
+                let span = snapshot.binding.call_span("readback");
+                self.read_back(snapshot, place).instrument(span).await
+            }
         }
     }
 
@@ -136,11 +140,11 @@ impl Ledger {
         let (binding, op, client) = (&snapshot.binding, &snapshot.op, &peer.connection.client);
         let (channel, reply) = match (work, &op.seller_task_id, &op.continuation) {
             (Work::Poll, Some(task_id), _) => {
-                let call = client.poll(task_id, binding.account());
+                let call = client.poll(task_id, binding.account()).instrument(binding.call_span("poll"));
                 (Channel::Poll { epoch: op.epoch }, self.metrics.call(&binding.seller, "poll", call).await)
             }
             (Work::GetTask, _, Some(task)) => {
-                let call = client.get_task(&task.task_id);
+                let call = client.get_task(&task.task_id).instrument(binding.call_span("get_task"));
                 (
                     Channel::GetTask { epoch: op.epoch },
                     self.metrics.call(&binding.seller, "get_task", call).await,

@@ -262,14 +262,9 @@ impl Ledger {
             match (event, &op.settlement) {
                 (EventKind::Settled, Some(winner)) => {
                     self.metrics.settled(seller, op.state, winner.source);
-                    tracing::info!(
-                        operation,
-                        tenant,
-                        seller,
-                        state,
-                        source = winner.source.as_str(),
-                        "settled"
-                    );
+                    let (source, traceparent) = (winner.source.as_str(), &binding.traceparent);
+                    tracing::info_span!("settlement", operation, tenant, seller, state, source, traceparent)
+                        .in_scope(|| tracing::info!(operation, tenant, seller, state, source, "settled"));
                 }
                 (EventKind::NeedsReview, _) => {
                     tracing::warn!(

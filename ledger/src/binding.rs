@@ -51,6 +51,12 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
+    /// The span of one call to its seller, in the trace that it was staged in.
+    pub(crate) fn call_span(&self, call: &str) -> tracing::Span {
+        let Self { id: operation, tenant, seller, tool, traceparent, .. } = self;
+        tracing::info_span!("seller_call", call, operation, tenant, seller, tool, traceparent)
+    }
+
     pub(crate) fn access(&self) -> Access<'_> {
         Access {
             tenant: &self.tenant,

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tokio_postgres::types::Type;
+use tracing::Instrument;
 
 use crate::{
     AccessError, Callbacks, Caller, Error, Ledger, OperationView, Reason, Role, State,
@@ -99,14 +100,9 @@ impl Permit {
                 && matches!(binding.callbacks, Callbacks::Hmac | Callbacks::Bearer),
             traceparent: binding.traceparent.as_deref(),
         };
-        let call = self.peer.connection.client.write(write);
-        let reply = self
-            .leased(self.ledger.metrics.call(
-                &binding.seller,
-                if is_resume { "resume" } else { "write" },
-                call,
-            ))
-            .await;
+        let name = if is_resume { "resume" } else { "write" };
+        let call = self.peer.connection.client.write(write).instrument(binding.call_span(name));
+        let reply = self.leased(self.ledger.metrics.call(&binding.seller, name, call)).await;
         self.record(reply).await
     }
 
