@@ -34,6 +34,7 @@ mod binding;
 mod callbacks;
 mod directory;
 mod dispatch;
+mod doctor;
 mod error;
 mod events;
 mod freeze;
@@ -68,6 +69,7 @@ pub use self::{
     callbacks::{Receipt, Route},
     directory::{Directory, Principal, Tenants},
     dispatch::Permit,
+    doctor::{Finding, Health},
     error::Error,
     freeze::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
     history::HistoryItem,

@@ -76,6 +76,11 @@ impl Vault {
         &self.keys[0].0
     }
 
+    /// How the values that can be opened begin.
+    pub(crate) fn prefixes(&self) -> Vec<&[u8]> {
+        self.keys.iter().map(|(prefix, _)| &prefix[..]).collect()
+    }
+
     pub(crate) fn seal(&self, row: &[u8], column: &str, value: &[u8]) -> Vec<u8> {
         let (prefix, key) = &self.keys[0];
         let nonce: [u8; NONCE_LEN] = rand::random();
