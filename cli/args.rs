@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
-    commands::{actions, listing, sandbox, serve, submit},
+    commands::{actions, demo, doctor, listing, sandbox, serve, submit},
     config, exit,
 };
 
@@ -57,6 +57,8 @@ pub enum LogFormat {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show the whole job, with nothing set up
+    Demo(demo::Demo),
     /// Write a commented configuration, its secrets and a sample request
     Init,
     /// Create or upgrade the schema; safe to run twice or at once
@@ -88,6 +90,8 @@ pub enum Command {
     Outbox(listing::Outbox),
     /// List delivery watches, or show one
     MediaBuys(listing::MediaBuys),
+    /// Check the configuration, the database, each seller and the ledger's invariants
+    Doctor(doctor::Doctor),
     /// Our public signing keys, and ledger key rotation
     #[command(subcommand)]
     Keys(KeysCommand),

@@ -171,9 +171,7 @@ fn parse(line: &[u8], args: &Submit) -> Result<(String, NewOperation), Error> {
             members.entry(name).or_insert_with(|| default.as_str().into());
         }
     }
-    let new =
-        serde_json::from_value(members.into()).map_err(|error| Error::invalid("", error.to_string()))?;
-    Ok((id, new))
+    Ok((id, adcp_ledger_api::operation_from_value(members.into())?))
 }
 
 /// The work of one line, which begins once the earlier lines with its id or natural key are done.

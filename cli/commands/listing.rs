@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     args::Global,
     exit::Exit,
-    output::{Cell, Output, Paging, Row, Style, Table, count, state_style, time},
+    output::{Cell, Output, Paging, Row, Style, Table, count, note, state_style, time},
     session::Session,
 };
 
@@ -157,7 +157,13 @@ impl MediaBuys {
             self.paging.print(out, fetch).await?;
             return Ok(Exit::Success);
         };
-        let buy = session.ledger.media_buy(&session.caller()?, seller, id).await?;
+        let buy = match session.ledger.media_buy(&session.caller()?, seller, id).await {
+            Err(Error::NotFound) if !out.json => {
+                note("error: no such media buy");
+                return Ok(Exit::Denied);
+            }
+            found => found?,
+        };
         if out.json {
             out.json(&buy)?;
         } else {

@@ -1,6 +1,8 @@
 //! One function for each command.
 
 pub mod actions;
+pub mod demo;
+pub mod doctor;
 pub mod listing;
 pub mod sandbox;
 pub mod serve;
@@ -21,6 +23,7 @@ use crate::{
 /// Runs one.
 pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Result<Exit> {
     match command {
+        Command::Demo(demo) => demo.run(out).await,
         Command::Init => init::run(global, out),
         Command::Migrate => admin::migrate(global, out).await,
         Command::Serve(serve) => serve.run(global).await,
@@ -36,6 +39,7 @@ pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Res
         Command::Cancel(cancel) => cancel.run(global, out).await,
         Command::Outbox(outbox) => outbox.run(global, out).await,
         Command::MediaBuys(media_buys) => media_buys.run(global, out).await,
+        Command::Doctor(doctor) => doctor.run(global, out).await,
         Command::Keys(KeysCommand::Jwks) => admin::jwks(global, out),
         Command::Keys(KeysCommand::Reseal) => admin::reseal(global, out).await,
         Command::Restored => admin::restored(global, out).await,

@@ -18,7 +18,10 @@ use adcp_ledger_protocol::{Secret, signing::SigningKey};
 use toml::Spanned;
 use url::Url;
 
-pub use self::{database::Keys, values::parse_duration};
+pub use self::{
+    database::Keys,
+    values::{format_duration, is_loopback, parse_duration},
+};
 use self::{file::File, source::Source};
 
 /// The file that is read when no other is named.

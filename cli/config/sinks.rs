@@ -28,6 +28,12 @@ impl Config {
         Ok(worker)
     }
 
+    /// Reads every sink's secrets without connecting to it, and says how many sinks there are.
+    pub fn check_sink_secrets(&self) -> Result<usize, Error> {
+        self.file.sinks.iter().try_for_each(|entry| self.sink(entry).map(drop))?;
+        Ok(self.file.sinks.len())
+    }
+
     pub(super) fn check_sinks(&self) -> Result<(), Error> {
         for (index, entry) in self.file.sinks.iter().enumerate() {
             if self.file.sinks[..index].iter().any(|other| other.tenant.0.is_ambiguous_with(&entry.tenant.0))

@@ -135,16 +135,20 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 pub fn http_url(text: &str, allow_http: bool) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("expected a URL that starts with https:// or http://")?;
-    let is_loopback = match url.host() {
+    if url.scheme() == "https" || is_loopback(&url) || allow_http {
+        return Ok(url);
+    }
+    Err("plain http is only for loopback: use https, or set `allow_http = true` on a network that you trust")
+}
+
+/// Whether a URL names this machine.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
         None => false,
-    };
-    if url.scheme() == "https" || is_loopback || allow_http {
-        return Ok(url);
     }
-    Err("plain http is only for loopback: use https, or set `allow_http = true` on a network that you trust")
 }
 
 fn refuse<T, E: de::Error>(why: impl fmt::Display) -> Result<T, E> {

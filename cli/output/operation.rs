@@ -36,10 +36,7 @@ impl Output {
         table.field("reason", op.reason.as_ref());
         table.field("media buy", op.media_buy_id.as_ref());
         table.field("other buys", Some(op.other_media_buy_ids.join(", ")).filter(|ids| !ids.is_empty()));
-        let error = op.error.as_ref().map(serde_json::to_value).transpose()?.map(|error| {
-            let parts = [&error["code"], &error["message"]].map(|part| part.as_str());
-            parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
-        });
+        let error = op.error.as_ref().map(|error| format!("{}  {}", error.code(), error.message()));
         table.field(if op.settled { "error" } else { "last error" }, error);
         if let Some(pause) = &op.pause {
             table.field(
@@ -63,7 +60,7 @@ impl Output {
         table.field("created", Some(format!("{} by {}", time(op.created_at), op.principal)));
         table.field("settled", op.settled_at.map(time));
         table.field("source", op.source.map(|source| source.as_str()));
-        table.field("next look", op.next_due_at.map(time));
+        table.field("next look", op.next_due_at.filter(|_| op.frozen_request.is_none()).map(time));
         for refused in &op.refused_callbacks {
             let text =
                 format!("{} for {}, the last at {}", refused.count, refused.reason, time(refused.last_at));

@@ -1,5 +1,7 @@
 //! Logs and traces. Neither ever blocks the code that emits them.
 
+#[cfg(feature = "otlp")]
+mod otlp;
 mod writer;
 
 use std::{io::stderr, sync::Arc, time::Duration};
@@ -20,10 +22,14 @@ use crate::{
 
 /// How the names of this project's crates start.
 const OURS: &str = "adcp_ledger";
+/// How long the end of the process waits for a collector, and then for standard error.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 /// What must be flushed before the process ends.
 pub struct Telemetry {
     logs: Arc<writer::Buffer>,
+    #[cfg(feature = "otlp")]
+    exporter: Option<otlp::Exporter>,
 }
 
 impl Telemetry {
@@ -49,13 +55,30 @@ impl Telemetry {
             }
         };
         let layer = layer.with_filter(filter.with_max_level_hint(most.unwrap_or(default)));
-        tracing_subscriber::registry().with(layer).init();
-        Ok(Self { logs })
+        let subscriber = tracing_subscriber::registry().with(layer);
+        #[cfg(feature = "otlp")]
+        if let Some((spans, exporter)) = otlp::from_env()? {
+            let ours = filter_fn(|it| {
+                it.is_span() && it.target().starts_with(OURS) && *it.level() <= LevelFilter::INFO
+            });
+            subscriber.with(spans.with_filter(ours.with_max_level_hint(LevelFilter::INFO))).init();
+            return Ok(Self { logs, exporter: Some(exporter) });
+        }
+        subscriber.init();
+        Ok(Self {
+            logs,
+            #[cfg(feature = "otlp")]
+            exporter: None,
+        })
     }
 
     /// Sends what is buffered, giving up on a reader that has stalled.
     pub async fn finish(self) {
-        self.logs.flush_within(Duration::from_secs(1));
+        #[cfg(feature = "otlp")]
+        if let Some(exporter) = self.exporter {
+            exporter.finish(LAST_CHANCE).await;
+        }
+        self.logs.flush_within(LAST_CHANCE);
     }
 }
 

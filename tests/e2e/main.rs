@@ -4,7 +4,9 @@ mod support;
 
 mod a2a;
 mod cli;
+mod config;
 mod database_access;
+mod demo;
 mod events;
 mod evidence_matrix;
 mod examples;
