@@ -119,6 +119,7 @@ impl Ledger {
         work: Work,
         place: impl Send,
     ) -> Result<(), Error> {
+        crate::failpoint::crash("after-claim");
         // The commit that begins an attempt checks this itself.
         if work != Work::Send
             && let Some(until) = self.account_held_until(&snapshot.binding).await?
@@ -156,7 +157,7 @@ impl Ledger {
             _ => (Channel::GetTask { epoch: op.epoch }, Err(Failure::NotSent("there is no Task".into()))),
         };
         drop(slot);
-        fail::fail_point!("after-poll");
+        crate::failpoint::crash("after-poll");
         let change = snapshot.hear(&peer.seller, channel, reply)?;
         self.apply(snapshot, &peer.policy, &change).await.map(drop)
     }

@@ -128,10 +128,10 @@ impl Ledger {
             }
             let Prepared { write, next, effects } = self.prepare(&snapshot, decision, change, policy, now);
             let sends = write.sends;
-            fail::fail_point!("before-commit");
+            crate::failpoint::crash("before-commit");
             match self.store.write(write).await? {
                 None => {
-                    fail::fail_point!("after-commit");
+                    crate::failpoint::crash("after-commit");
                     self.announce(&next, &effects);
                     return Ok(Applied { snapshot: next, verdict, fenced: None, decided });
                 }

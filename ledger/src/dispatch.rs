@@ -107,7 +107,7 @@ impl Permit {
     }
 
     async fn leased(&self, call: impl Future<Output = Result<Reply, Failure>>) -> Result<Reply, Failure> {
-        fail::fail_point!("before-send");
+        crate::failpoint::crash("before-send");
         if Instant::now() >= self.deadline {
             return Err(Failure::NotSent("the permit ran out before the send began".into()));
         }
@@ -123,7 +123,7 @@ impl Permit {
             }
         };
         let reply = tokio::select! { biased; reply = call => reply, never = renew => never };
-        fail::fail_point!("after-send");
+        crate::failpoint::crash("after-send");
         reply
     }
 

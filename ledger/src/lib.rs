@@ -24,6 +24,8 @@
 //! # Ok(()) }
 //! ```
 
+#[doc(hidden)]
+pub mod failpoint;
 pub mod machine;
 
 mod access;

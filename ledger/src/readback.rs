@@ -89,7 +89,7 @@ impl Ledger {
         }
         let scan = scan(&peer.connection.client, binding.account(), &mut seekers);
         let outcome = self.metrics.call(&binding.seller, "readback", scan).await;
-        fail::fail_point!("after-readback");
+        crate::failpoint::crash("after-readback");
         if let Err(why) = &outcome {
             tracing::warn!(
                 operation = binding.id,

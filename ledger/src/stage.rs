@@ -232,14 +232,14 @@ impl Ledger {
             let Prepared { mut write, next, effects } =
                 self.prepare(&blank, decision, &change, &peer.policy, now);
             write.new = Some(row.clone());
-            fail::fail_point!("before-commit");
+            crate::failpoint::crash("before-commit");
             let outcome = match within {
                 Some(transaction) => write.run_on(&self.store.db, transaction).await,
                 None => self.store.write(write).await,
             };
             match outcome {
                 Ok(None) => {
-                    fail::fail_point!("after-commit");
+                    crate::failpoint::crash("after-commit");
                     self.announce(&next, &effects);
                     return Ok(Stored { snapshot: next, created: true, lease: permit });
                 }

@@ -5,6 +5,7 @@ mod support;
 mod a2a;
 mod cli;
 mod config;
+mod crashes;
 mod database_access;
 mod demo;
 mod events;

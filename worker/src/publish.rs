@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_core::{Error, Event, Ledger, Tenants};
+use adcp_ledger_core::{Error, Event, Ledger, Tenants, failpoint};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
@@ -141,6 +141,7 @@ impl Lane {
 
     /// Returns how many events the sink refused.
     async fn deliver(self: Arc<Self>, batch: Batch) -> u32 {
+        failpoint::crash("before-publish");
         let stopping = async {
             self.shutdown.cancelled().await;
             sleep(GRACE).await;
@@ -155,7 +156,7 @@ impl Lane {
             }
         };
         let (results, ()) = tokio::join!(publish, self.tend(&batch, &done));
-        fail::fail_point!("after-publish");
+        failpoint::crash("after-publish");
         self.conclude(&batch, results).await.unwrap_or_else(|error| {
             tracing::warn!(tenant = batch.tenant(), %error, "events will be published again when their lease lapses");
             0

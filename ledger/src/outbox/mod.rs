@@ -227,6 +227,7 @@ impl Ledger {
         let params =
             [param(&tenant, Type::TEXT), param(&lease.0, Type::UUID), param(&seqs, Type::INT8_ARRAY)];
         let rows = self.store.db.query("select count(*) from @.ack_events($1, $2, $3)", &params).await?;
+        crate::failpoint::lose_acknowledgement()?;
         Ok(rows[0].get::<_, i64>(0) as usize)
     }
 

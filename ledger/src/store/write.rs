@@ -113,7 +113,7 @@ impl Job for Write {
     async fn run(db: &Database, writes: &[Self]) -> Result<Vec<Option<Refused>>, Error> {
         let columns = Columns::of(writes);
         let rows = db.query(columns.sql(), &columns.params()).await?;
-        fail::fail_point!("commit-acknowledgement-lost", |_| Err(Error::Unavailable("fail point".into())));
+        crate::failpoint::lose_acknowledgement()?;
         db.metrics.committed(writes.len());
         Ok(outcomes(db, writes, &rows[0]))
     }

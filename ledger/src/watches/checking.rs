@@ -135,6 +135,7 @@ impl Ledger {
         if watches.is_empty() {
             return Ok(());
         }
+        crate::failpoint::crash("before-watch");
         let renew = async {
             loop {
                 tokio::time::sleep(self.lease / 3).await;
@@ -145,7 +146,7 @@ impl Ledger {
         };
         let round =
             tokio::select! { round = self.ask_round(binding, &watches) => round?, never = renew => never };
-        fail::fail_point!("after-watch");
+        crate::failpoint::crash("after-watch");
 
         let (now, poll_interval) = (self.store.db.now().await?, self.policy(binding).await.poll_interval);
         let phase = binding.account_digest().as_u64_pair().0;
