@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "not every test file needs every helper")]
 
 pub mod certificates;
+pub mod pooler;
 pub mod process;
 pub mod tap;
 pub mod world;
@@ -17,6 +18,7 @@ use adcp_ledger_core::protocol::{
     client::{Client, Write},
 };
 use adcp_ledger_sandbox::Postgres;
+use pooler::Door;
 pub use world::{SELLER, Setup, TENANT, World};
 
 /// How long a test waits for something that must happen. It is generous because CI has two cores.
@@ -28,6 +30,12 @@ pub fn postgres() -> &'static Postgres {
         Postgres::builder().tcp().setting("max_connections", "300").start_blocking().unwrap()
     });
     &POSTGRES
+}
+
+/// The way to the shared server for a ledger.
+pub fn door() -> &'static Door {
+    static DOOR: LazyLock<Door> = LazyLock::new(|| Door::to(postgres()));
+    &DOOR
 }
 
 /// A schema name that no other test has.

@@ -22,7 +22,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::{PATIENCE, SELLER, TENANT, eventually, new_schema, postgres, until};
+use super::{PATIENCE, SELLER, TENANT, door, eventually, new_schema, postgres, until};
 
 /// The API token of `agent`, the one principal: an operator of [`TENANT`].
 pub const TOKEN: &str = "agent-api-token";
@@ -73,7 +73,7 @@ impl Deployment {
         let (receiver, reservation) = reserve_port();
         Self {
             dir: TempDir::new().unwrap(),
-            database_url: postgres().url(),
+            database_url: door().url.clone(),
             schema: new_schema(),
             keys: vec![LedgerKey::generate()],
             receiver,

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{PATIENCE, new_schema, postgres};
+use super::{PATIENCE, door, new_schema, postgres};
 
 pub const TENANT: &str = "acme";
 pub const SELLER: &str = "news";
@@ -78,7 +78,7 @@ impl Setup {
         self.seller.into_iter().for_each(|edit| edit(&mut seller));
 
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut options = Options::new(postgres().url(), LedgerKey::generate());
+        let mut options = Options::new(&door().url, LedgerKey::generate());
         options.schema = new_schema();
         options.lease = Duration::from_secs(3);
         options.public_url = Some(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
