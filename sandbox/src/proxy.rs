@@ -28,7 +28,7 @@ use crate::{
 const CHUNK_BYTES: usize = 16 << 10;
 const CHUNKS_IN_FLIGHT: usize = 64;
 
-/// A loopback TCP proxy to one address. It stops when dropped.
+/// A loopback TCP proxy. It stops when dropped.
 pub struct Proxy {
     listener: Listener,
     shared: Arc<Shared>,
@@ -36,6 +36,7 @@ pub struct Proxy {
 
 #[derive(Default)]
 struct Shared {
+    targets: Mutex<Vec<SocketAddr>>,
     stalled: watch::Sender<bool>,
     latency: Mutex<Duration>,
     trigger: Mutex<Option<Vec<u8>>>,
@@ -45,16 +46,33 @@ struct Shared {
 impl Proxy {
     /// Forwards each connection to `target`.
     pub async fn start(target: SocketAddr) -> io::Result<Self> {
+        let proxy = Self::balancer().await?;
+        proxy.add_target(target);
+        Ok(proxy)
+    }
+
+    /// Forwards connections to its targets in turn, and closes them while it has none.
+    pub async fn balancer() -> io::Result<Self> {
         let shared = Arc::new(Shared::default());
         let proxy = shared.clone();
         let listener = Listener::tcp(
             LOOPBACK,
             Arc::new(move |client| {
                 let proxy = proxy.clone();
-                Box::pin(async move { drop(proxy.relay(client, target).await) })
+                Box::pin(async move { drop(proxy.relay(client).await) })
             }),
         )?;
         Ok(Self { listener, shared })
+    }
+
+    /// Gives `target` a share of new connections.
+    pub fn add_target(&self, target: SocketAddr) {
+        lock(&self.shared.targets).push(target);
+    }
+
+    /// Gives `target` no more new connections.
+    pub fn remove_target(&self, target: SocketAddr) {
+        lock(&self.shared.targets).retain(|other| *other != target);
     }
 
     /// Where to connect.
@@ -95,8 +113,15 @@ impl Proxy {
 }
 
 impl Shared {
-    async fn relay(&self, mut client: TcpStream, target: SocketAddr) -> io::Result<()> {
-        let mut server = TcpStream::connect(target).await?;
+    fn next_target(&self) -> io::Result<SocketAddr> {
+        let mut targets = lock(&self.targets);
+        let target = *targets.first().ok_or(io::ErrorKind::NotConnected)?;
+        targets.rotate_left(1);
+        Ok(target)
+    }
+
+    async fn relay(&self, mut client: TcpStream) -> io::Result<()> {
+        let mut server = TcpStream::connect(self.next_target()?).await?;
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         let doomed = AtomicBool::new(false);
