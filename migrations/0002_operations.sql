@@ -79,6 +79,12 @@ begin
             lost := array(select unnest(new_keys) except select unnest(written || refused));
             refused := refused || lost;
             reasons := reasons || array_fill('taken'::text, array[cardinality(lost)]);
+
+            -- A repeat is acknowledged on the strength of the stored row, which after a restart may be
+            -- visible here and not yet on the standby. A row lock is logged, so this commit waits for both.
+            perform from operations o, unnest(new_keys, new_ids, new_tenants) n (key, id, tenant)
+            where n.key = any (lost) and (o.id, o.tenant) = (n.id, n.tenant)
+            for key share of o;
         end if;
 
         insert into states (key, version, tenant, seller, tool, state, due_at, settled_at, disputed, media_buy_id, document)

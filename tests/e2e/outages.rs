@@ -193,3 +193,30 @@ async fn what_is_acknowledged_survives_a_crash_of_a_server_that_commits_asynchro
         "0"
     );
 }
+
+#[tokio::test]
+async fn a_repeated_staging_is_not_acknowledged_before_the_standby_has_it() {
+    let primary = Postgres::builder().tcp().start().await.unwrap();
+    let standby = primary.standby().await.unwrap();
+    let world = quiet(primary.url()).start().await;
+    let stage = async || world.fresh().stage(&world.buyer, "sync-1", world.order("sync-1")).await;
+    let waits_for_the_standby = async || {
+        let waiting =
+            "select 1 from pg_stat_activity where wait_event = 'SyncRep' and query like '%.write(%'";
+        eventually("the wait", async || (!primary.sql(waiting).await.unwrap().is_empty()).then_some(()))
+            .await;
+    };
+    standby.stop().await.unwrap();
+    // A restart shows everyone the commits that were still waiting for the standby.
+    for _ in 0..2 {
+        tokio::select! {
+            staged = stage() => assert!(staged.is_err(), "it was acknowledged, and a failover would lose it"),
+            () = waits_for_the_standby() => {}
+        }
+        primary.crash().await.unwrap();
+        primary.restart().await.unwrap();
+    }
+    primary.sql("alter system reset synchronous_standby_names").await.unwrap();
+    primary.restart().await.unwrap();
+    assert!(!patiently(stage).await.unwrap().created);
+}
