@@ -220,3 +220,13 @@ async fn a_repeated_staging_is_not_acknowledged_before_the_standby_has_it() {
     primary.restart().await.unwrap();
     assert!(!patiently(stage).await.unwrap().created);
 }
+
+#[tokio::test]
+async fn a_host_that_accepts_connections_and_says_nothing_is_passed_over_for_the_next() {
+    let frozen = Proxy::start(door().address).await.unwrap();
+    frozen.stall();
+    let url = postgres().url_via(&format!("{},{}", frozen.address(), door().address)) + "?connect_timeout=1";
+    let world = quiet(url).start().await;
+    world.buy("sync-1").await;
+    world.ends("sync-1", State::Completed, 1).await;
+}

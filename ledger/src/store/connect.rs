@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
+use rand::seq::SliceRandom;
 use tokio::task::JoinHandle;
 use tokio_postgres::{
     Client, Config, Socket,
-    config::{Host, SslMode, TargetSessionAttrs},
+    config::{Host, LoadBalanceHosts, SslMode, TargetSessionAttrs},
     error::SqlState,
     tls::MakeTlsConnect,
 };
@@ -39,7 +40,7 @@ type Pairs = Vec<(String, String)>;
 
 /// Opens PostgreSQL connections, with TLS as the connection string asks.
 #[derive(Clone)]
-pub struct Connector(Arc<(Config, Option<Tls>)>);
+pub struct Connector(Arc<(Vec<Config>, Option<Tls>)>);
 
 impl Connector {
     /// Reads a URL or a `key=value` string, and the certificates that it names. No error repeats the password.
@@ -67,12 +68,28 @@ impl Connector {
         let over_tcp = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)))
             || !config.get_hostaddrs().is_empty();
         let tls = if over_tcp { options.resolve().map_err(invalid)? } else { None };
-        Ok(Self(Arc::new((config, tls))))
+        Ok(Self(Arc::new((by_host(config), tls))))
     }
 
     /// Opens one connection. The caller must poll its second half.
     pub async fn connect(&self) -> Result<(Client, Connection), tokio_postgres::Error> {
-        let (config, tls) = &*self.0;
+        let mut hosts: Vec<_> = self.0.0.iter().collect();
+        if hosts[0].get_load_balance_hosts() == LoadBalanceHosts::Random {
+            hosts.shuffle(&mut rand::rng());
+        }
+        let last = hosts.pop().expect("there is a host");
+        for host in hosts {
+            // The driver's own timeout ends with the TCP handshake, which a frozen server or its proxy completes.
+            let patience = host.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+            if let Ok(Ok(connected)) = tokio::time::timeout(patience, self.connect_to(host)).await {
+                return Ok(connected);
+            }
+        }
+        self.connect_to(last).await
+    }
+
+    async fn connect_to(&self, config: &Config) -> Result<(Client, Connection), tokio_postgres::Error> {
+        let tls = &self.0.1;
         let attempt = async |mode| {
             let client = tls.as_ref().map_or_else(Tls::unused, Tls::client);
             config.clone().ssl_mode(mode).connect(client).await
@@ -100,6 +117,42 @@ impl deadpool_postgres::Connect for Connector {
             Ok((client, tokio::spawn(async { drop(connection.await) })))
         })
     }
+}
+
+/// The same settings for each host alone. Lists of unequal length are left whole, for the driver to refuse.
+fn by_host(all: Config) -> Vec<Config> {
+    let (hosts, ports, addresses) = (all.get_hosts(), all.get_ports(), all.get_hostaddrs());
+    let lists_match =
+        [0, 1, hosts.len()].contains(&ports.len()) && [0, hosts.len()].contains(&addresses.len());
+    if hosts.len() == 1 || !lists_match {
+        return vec![all];
+    }
+    let alone = |(index, host): (usize, &Host)| {
+        let mut one = Config::new();
+        match host {
+            Host::Tcp(name) => one.host(name),
+            Host::Unix(path) => one.host_path(path),
+        };
+        addresses.get(index).map(|address| one.hostaddr(*address));
+        ports.get(index).or(ports.first()).map(|port| one.port(*port));
+        all.get_user().map(|user| one.user(user));
+        all.get_password().map(|password| one.password(password));
+        all.get_dbname().map(|name| one.dbname(name));
+        all.get_options().map(|options| one.options(options));
+        all.get_application_name().map(|name| one.application_name(name));
+        all.get_connect_timeout().map(|time| one.connect_timeout(*time));
+        all.get_tcp_user_timeout().map(|time| one.tcp_user_timeout(*time));
+        all.get_keepalives_interval().map(|time| one.keepalives_interval(time));
+        all.get_keepalives_retries().map(|count| one.keepalives_retries(count));
+        one.keepalives(all.get_keepalives())
+            .keepalives_idle(all.get_keepalives_idle())
+            .ssl_negotiation(all.get_ssl_negotiation())
+            .channel_binding(all.get_channel_binding())
+            .target_session_attrs(all.get_target_session_attrs())
+            .load_balance_hosts(all.get_load_balance_hosts());
+        one
+    };
+    hosts.iter().enumerate().map(alone).collect()
 }
 
 /// Whether the handshake failed, or the server or its pooler refused this kind of connection.
@@ -211,7 +264,8 @@ mod tests {
             r"host=db.example port = 6543 dbname=app user=me@db password='p+ w' sslmode=require gssencmode=disable",
             r"host=db.example port=6543 dbname=app user=me@db password=p+\ w sslmode=require keepalives_count=3",
         ] {
-            let (config, tls) = &*Connector::new(text).unwrap().0;
+            let (hosts, tls) = &*Connector::new(text).unwrap().0;
+            let config = &hosts[0];
             assert_eq!(config.get_hosts(), [Host::Tcp("db.example".into())], "{text}");
             assert_eq!((config.get_ports(), config.get_dbname()), (&[6543][..], Some("app")), "{text}");
             assert_eq!((config.get_user(), config.get_password()), (Some("me@db"), Some(&b"p+ w"[..])));
@@ -220,6 +274,19 @@ mod tests {
         let (config, _) = parse("postgres://me:a@b/c?d@one,two/app").unwrap();
         assert_eq!((config.get_password(), config.get_hosts().len()), (Some(&b"a@b/c?d"[..]), 2));
         assert_eq!(parse("host=one,two port=1,2").unwrap().0.get_hosts().len(), 2);
+    }
+
+    #[test]
+    fn each_of_several_hosts_keeps_every_setting() {
+        let settings = "user=me password=secret dbname=app options=-cx=y application_name=buyer connect_timeout=7 \
+                        tcp_user_timeout=8 keepalives=0 keepalives_idle=9 keepalives_interval=10 keepalives_retries=11 \
+                        sslnegotiation=direct channel_binding=require target_session_attrs=read-write \
+                        load_balance_hosts=random";
+        let config = |hosts| parse(&format!("{hosts} {settings}")).unwrap().0;
+        assert_eq!(
+            by_host(config("host=one,two port=1,2 hostaddr=127.0.0.1,127.0.0.2")),
+            ["host=one port=1 hostaddr=127.0.0.1", "host=two port=2 hostaddr=127.0.0.2"].map(config)
+        );
     }
 
     #[test]
