@@ -144,3 +144,14 @@ async fn a_schema_with_more_columns_tables_and_migrations_is_used_and_kept() {
         world.ledger.prune(chore).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_schema_that_needs_a_newer_release_is_not_ready() {
+    let world = quiet().start().await;
+    world.sql("insert into @.migrations select max(version) + 1, max(version) + 1 from @.migrations").await;
+    let error = world.ledger.ready().await.unwrap_err().to_string();
+    assert!(error.contains("upgrade adcp-ledger"), "{error}");
+    let receiver = crate::support::process::Api::new(world.start_replica().await);
+    assert_eq!(receiver.get("/readyz").await.0, 503);
+    assert_eq!(world.ledger.migrate().await.unwrap_err().to_string(), error);
+}

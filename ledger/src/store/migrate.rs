@@ -10,8 +10,10 @@ impl Database {
     /// Applies what is missing in one transaction, under a lock. Returns how many migrations that was.
     pub(crate) async fn migrate(&self) -> Result<usize, Error> {
         // A role that cannot alter the schema may still ask, when there is nothing to do.
-        if self.check_schema().await.is_ok() {
-            return Ok(0);
+        match self.check_schema().await {
+            Ok(()) => return Ok(0),
+            Err(too_new @ Error::Config(_)) => return Err(too_new),
+            Err(_) => {}
         }
         let mut connection = self.connection().await?;
         let transaction = connection.transaction().await?;
