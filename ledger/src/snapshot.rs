@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::{
-    Caller, Error, Ledger, RefusedCallbacks,
+    Caller, Error, Ledger, RefusedCallbacks, State,
     binding::{Binding, Secrets},
     machine::Operation,
     store::{Find, Read, Row},
@@ -58,9 +58,11 @@ impl Ledger {
         };
         let document: &str = row.get("document");
         let continuation = open("continuation")?.as_deref().map(parse).transpose();
-        let (op, newer_state) = match (serde_json::from_str(document), continuation) {
-            (Ok(op), Ok(continuation)) => (Operation { continuation, ..op }, None),
-            _ => (readable_part(document), Some(row.get("state"))),
+        // A newer state may lie over one that is known, as review does, and so show only in its column.
+        let state: &str = row.get("state");
+        let (op, newer_state) = match (serde_json::from_str(document), continuation, State::parse(state)) {
+            (Ok(op), Ok(continuation), Some(_)) => (Operation { continuation, ..op }, None),
+            _ => (readable_part(document), Some(state.into())),
         };
         Ok(Snapshot {
             key,

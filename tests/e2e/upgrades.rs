@@ -120,6 +120,11 @@ async fn an_unknown_state_is_shown_and_never_claimed_or_moved() {
 }
 
 #[tokio::test]
+async fn an_unknown_state_that_lies_over_a_known_one_as_review_does_is_left_alone_too() {
+    leaves_alone_a_state_with(json!({"is_escalated": true})).await;
+}
+
+#[tokio::test]
 async fn a_schema_with_more_columns_tables_and_migrations_is_used_and_kept() {
     let world = World::start().await;
     world.buy("manual-1").await;
