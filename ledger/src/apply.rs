@@ -208,6 +208,7 @@ impl Ledger {
             request: change.request.clone().or_else(|| before.request.clone()),
             refusals: before.refusals.clone(),
             newer_state: None,
+            carried: before.carried.clone(),
         };
         let op = &next.op;
         let render = |kind: &EventKind| {
@@ -229,7 +230,7 @@ impl Ledger {
             settles: events.contains(&EventKind::Settled),
             disputed: op.disputed,
             media_buy_id: next.media_buy_id().cloned(),
-            document: to_json(op),
+            document: next.carried.document(op),
             continuation: op.continuation.as_ref().map(|task| seal("continuation", to_json(task).as_bytes())),
             result: result.map(|result| seal("result", result.get().as_bytes())),
             latest: latest.map(|latest| seal("latest", latest.get().as_bytes())),

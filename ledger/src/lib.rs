@@ -34,6 +34,7 @@ mod advance;
 mod apply;
 mod binding;
 mod callbacks;
+mod carried;
 mod directory;
 mod dispatch;
 mod doctor;

@@ -11,6 +11,7 @@ use uuid::Uuid;
 use crate::{
     Caller, Error, Ledger, RefusedCallbacks, State,
     binding::{Binding, Secrets},
+    carried::Carried,
     machine::Operation,
     store::{Find, Read, Row},
 };
@@ -32,6 +33,7 @@ pub(crate) struct Snapshot {
     pub(crate) refusals: Vec<RefusedCallbacks>,
     /// The stored state's name, if a newer release wrote something that this one must leave alone.
     pub(crate) newer_state: Option<String>,
+    pub(crate) carried: Carried,
 }
 
 impl Find {
@@ -69,6 +71,7 @@ impl Ledger {
             binding: Arc::new(parse(row.get::<&str>("binding").as_bytes())?),
             secrets: Arc::new(parse(&open("secrets")?.unwrap_or_default())?),
             version: row.get("version"),
+            carried: Carried::of(document, &op),
             op,
             queued_at: row.get("due_at"),
             result: payload("result")?,

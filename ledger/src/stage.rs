@@ -218,6 +218,7 @@ impl Ledger {
             request: Some(request),
             refusals: Vec::new(),
             newer_state: None,
+            carried: Default::default(),
         };
         let change =
             Change { actor: Some(caller.principal.clone()), ..Change::new(Input::Acted(Action::Release)) };

@@ -56,6 +56,19 @@ async fn unknown_fields_of_an_operation_its_pause_and_its_settlement_survive_cha
 }
 
 #[tokio::test]
+async fn unknown_fields_of_a_lease_and_of_errands_survive_changes() {
+    let world = quiet().options(|options| options.lease = Duration::from_secs(600)).start().await;
+    let World { ledger, buyer, .. } = &world;
+    let window = Replay::Window(Duration::from_secs(86_400));
+    let _permit = ledger.stage_and_begin(buyer, "sync-1", world.order("sync-1"), window).await.unwrap();
+    keeps_fields(&world, "lease", ledger.check(buyer, "sync-1")).await;
+
+    let errands = r#"{"errands": {"get_task": false, "poll": false, "read_back": false}}"#;
+    world.sql(&format!("update @.states set document = document::jsonb || '{errands}'")).await;
+    keeps_fields(&world, "errands", ledger.check(buyer, "sync-1")).await;
+}
+
+#[tokio::test]
 async fn unknown_fields_of_a_binding_a_history_and_a_watch_are_read_past_and_kept() {
     let world = Setup::default().without_worker().start().await;
     let buy = world.buy("sync-1").await.media_buy_id.unwrap();
