@@ -15,9 +15,6 @@ use crate::{
     store::{Event, Fence, Find, Refused, Ring, Write},
 };
 
-/// How long knowledge that exists only in this process is offered to a database that is down.
-const PERSISTENCE: Duration = Duration::from_secs(60);
-
 /// An input, with everything that is stored beside its decision.
 pub(crate) struct Change {
     pub(crate) input: Input,
@@ -156,11 +153,12 @@ impl Ledger {
         snapshot: Snapshot,
         policy: &Policy,
         change: &Change,
+        patience: Duration,
     ) -> Result<Applied, Error> {
         let (started, mut wait) = (Instant::now(), Duration::from_millis(20));
         loop {
             match self.apply(snapshot.clone(), policy, change).await {
-                Err(error) if error.is_transient() && started.elapsed() < PERSISTENCE => {
+                Err(error) if error.is_transient() && started.elapsed() < patience => {
                     tracing::warn!(operation = snapshot.binding.id, %error, "cannot record yet");
                     tokio::time::sleep(wait).await;
                     wait = (wait * 2).min(Duration::from_secs(1));

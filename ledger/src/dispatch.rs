@@ -1,5 +1,7 @@
 //! Sending. An attempt is committed before its first byte leaves, and only that commit makes a [`Permit`].
 
+use std::time::Duration;
+
 use adcp_ledger_protocol::{
     Failure, Replay, Reply,
     client::{Continuation, NativePush, Write},
@@ -22,6 +24,9 @@ use crate::{
     snapshot::{Snapshot, parse},
     store::{Find, param},
 };
+
+/// How long a reply, which exists only in this process, is offered to a database that is down.
+const PERSISTENCE: Duration = Duration::from_secs(60);
 
 /// The right to put one operation's request on the wire once.
 ///
@@ -130,7 +135,11 @@ impl Permit {
     async fn record(self, reply: Result<Reply, Failure>) -> Result<Snapshot, Error> {
         drop(self.request);
         let change = self.snapshot.hear(&self.peer.seller, self.channel, reply)?;
-        Ok(self.ledger.apply_patiently(self.snapshot, &self.peer.policy, &change).await?.snapshot)
+        Ok(self
+            .ledger
+            .apply_patiently(self.snapshot, &self.peer.policy, &change, PERSISTENCE)
+            .await?
+            .snapshot)
     }
 }
 
@@ -261,11 +270,8 @@ impl Ledger {
             account_held_until: None,
         });
         let begin = Change::new(begin);
-        // One more try finds out whether a commit whose acknowledgement was lost took effect.
-        let applied = match self.apply(snapshot.clone(), &peer.policy, &begin).await {
-            Err(error) if error.is_transient() => self.apply(snapshot, &peer.policy, &begin).await?,
-            applied => applied?,
-        };
+        // A commit whose acknowledgement was lost may have granted the lease, and giving that up leaves needless doubt.
+        let applied = self.apply_patiently(snapshot, &peer.policy, &begin, peer.policy.lease).await?;
         let permit = (applied.verdict == Verdict::Permit)
             .then(|| Permit::new(self, applied.snapshot.clone(), peer, lease, applied.decided));
         Ok(permit.flatten().ok_or_else(|| Box::new(applied.snapshot)))

@@ -230,3 +230,23 @@ async fn a_host_that_accepts_connections_and_says_nothing_is_passed_over_for_the
     world.buy("sync-1").await;
     world.ends("sync-1", State::Completed, 1).await;
 }
+
+#[tokio::test]
+async fn a_resume_that_is_begun_just_as_the_database_goes_away_is_sent_when_it_is_back() {
+    let (world, proxy) = behind_proxy(|it| it.a2a().options(|options| options.pool_size = 1)).await;
+    let World { ledger, buyer, .. } = &world;
+    world.buy("pause-1").await;
+    let token = ledger.pause(buyer, "pause-1", None).await.unwrap().token;
+    ledger.resume(buyer, "pause-1", &token, json!({})).await.unwrap();
+    let due = ledger.claim_due(1, 1, &[]).await.unwrap();
+    proxy.remove_target(door().address);
+    proxy.drop_reply_to(WRITE);
+    let (advanced, ()) = tokio::join!(ledger.advance(&due[0], ()), async {
+        until("the commit", || proxy.dropped_replies() == 1).await;
+        assert!(ledger.ready().await.is_err());
+        proxy.add_target(door().address);
+    });
+    advanced.unwrap();
+    world.ends("pause-1", State::Completed, 1).await;
+    assert_eq!(world.sandbox.totals().resumes, 1);
+}
