@@ -158,6 +158,7 @@ impl Ledger {
         };
         drop(slot);
         crate::failpoint::crash("after-poll");
+        let snapshot = self.ready_to_scrub(snapshot, reply.as_ref().map_or(&[], |reply| &reply.raw)).await?;
         let change = snapshot.hear(&peer.seller, channel, reply)?;
         self.apply(snapshot, &peer.policy, &change).await.map(drop)
     }

@@ -154,6 +154,7 @@ impl Ledger {
         {
             return Err(Stop(Receipt::Full, "delivery_keys_full"));
         }
+        let snapshot = self.ready_to_scrub(snapshot, &body).await?;
         let value = verified.json()?;
         if is_push {
             let push =

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use memchr::memmem;
 use serde_json::Value;
 
-use crate::{Callbacks, Seller, snapshot::Snapshot};
+use crate::{Callbacks, Error, Ledger, Seller, snapshot::Snapshot, store::Find};
 
 /// How many of a request's own secrets are kept to look for, and how long each may be.
 const MAX_REQUEST_SECRETS: usize = 16;
@@ -79,8 +79,8 @@ pub(crate) fn by_name(value: &mut Value) {
     }
 }
 
-/// Strikes out a JWS, and the word after `Bearer`. The process that reads a callback knows neither the
-/// governance token given at dispatch nor another process's OAuth token.
+/// Strikes out a JWS, and the word after `Bearer`. The process that reads a callback does not know
+/// the OAuth token that another process sent.
 fn by_shape(text: &mut String) {
     if !(text.contains("eyJ") || text.contains("earer ")) {
         return;
@@ -193,6 +193,16 @@ fn credential(seller: &Seller) -> Option<Arc<str>> {
 /// Evidence is kept byte for byte, sealed, with one exception: a seller's credential is never stored.
 pub(crate) fn evidence(raw: Bytes, seller: &Seller) -> Bytes {
     credential(seller).and_then(|secret| echo::strike(&raw, &secret)).unwrap_or(raw)
+}
+
+impl Ledger {
+    /// Adds the frozen request if `raw` may echo its governance token, a JWS that only the request holds.
+    pub(crate) async fn ready_to_scrub(&self, mut snapshot: Snapshot, raw: &[u8]) -> Result<Snapshot, Error> {
+        if snapshot.request.is_none() && memmem::find(raw, b"eyJ").is_some() {
+            snapshot.request = self.load(Find::Key(snapshot.key), true).await?.request;
+        }
+        Ok(snapshot)
+    }
 }
 
 impl Snapshot {
