@@ -146,7 +146,10 @@ impl Serve {
         let mut roles = JoinSet::new();
         for (name, listener, router) in listeners {
             tracing::info!(role = %name, address = %listener.local_addr()?, "listening");
-            roles.spawn(adcp_ledger_http::serve(listener, router, shutdown.clone()));
+            match name {
+                "receiver" => roles.spawn(adcp_ledger_receiver::serve(listener, router, shutdown.clone())),
+                _ => roles.spawn(adcp_ledger_http::serve(listener, router, shutdown.clone())),
+            };
         }
         if let Some(worker) = worker {
             tracing::info!(role = %"worker", "working");

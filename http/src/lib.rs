@@ -6,5 +6,5 @@ mod server;
 
 pub use self::{
     intake::{Intake, Received, Rejection, SMALL_BODY_BYTES},
-    server::{HEADER_TIMEOUT, MAX_CONNECTIONS, MAX_HEADER_BYTES, serve},
+    server::{HEADER_TIMEOUT, Limits, MAX_CONNECTIONS, MAX_HEADER_BYTES, serve, serve_within},
 };

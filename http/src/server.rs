@@ -30,13 +30,34 @@ const LINGER: Duration = Duration::from_secs(2);
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
+/// What one listener takes. Together they bound the memory that strangers can make it hold.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// The most open connections, up to [`MAX_CONNECTIONS`].
+    pub connections: usize,
+    /// The most bytes in a request's line and headers, which must be at least 8 KiB.
+    pub header_bytes: usize,
+}
+
 /// Serves `router` until `shutdown`, then lets the requests in flight finish. It raises the process's
 /// soft limit on open files if that is too low for [`MAX_CONNECTIONS`].
 pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
-    let (connections, in_flight) = (Arc::new(Semaphore::new(connection_cap())), TaskTracker::new());
+    let limits = Limits { connections: MAX_CONNECTIONS, header_bytes: MAX_HEADER_BYTES };
+    serve_within(limits, listener, router, shutdown).await;
+}
+
+/// The same as [`serve`], within lower limits.
+pub async fn serve_within(
+    limits: Limits,
+    listener: TcpListener,
+    router: Router,
+    shutdown: CancellationToken,
+) {
+    let (connections, in_flight) =
+        (Arc::new(Semaphore::new(connection_cap().min(limits.connections))), TaskTracker::new());
     let service = TowerToHyperService::new(router.with_state(()));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(limits.header_bytes);
 
     while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
         let mut stream = match accepted {

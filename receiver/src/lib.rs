@@ -11,8 +11,7 @@
 //! ```
 
 use adcp_ledger_core::{Ledger, Receipt, Route};
-pub use adcp_ledger_http::serve;
-use adcp_ledger_http::{Intake, Rejection, SMALL_BODY_BYTES};
+use adcp_ledger_http::{Intake, Limits, Rejection, SMALL_BODY_BYTES};
 use axum::{
     Router,
     body::HttpBody,
@@ -21,6 +20,8 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 /// The largest callback, as the protocol sets it.
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -29,6 +30,14 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 pub const MAX_REQUESTS: usize = 1024;
 
 const MAX_BYTES_IN_HAND: usize = 16 << 20;
+
+/// The port is open to anyone, so it takes less than the API's does.
+const LIMITS: Limits = Limits { connections: 2 * MAX_REQUESTS, header_bytes: 16 << 10 };
+
+/// Serves `router` within the receiver's limits until `shutdown`, then lets the requests in flight finish.
+pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
+    adcp_ledger_http::serve_within(LIMITS, listener, router, shutdown).await;
+}
 
 /// The callback and push routes, with `/healthz` and `/readyz`.
 pub fn router(ledger: Ledger) -> Router {
