@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use adcp_ledger_core::{Access, AccessError, Authorizer, Ledger, Seller, State, async_trait, protocol::json};
-use adcp_ledger_http::{MAX_CONNECTIONS, MAX_HEADER_BYTES};
+use adcp_ledger_http::MAX_HEADER_BYTES;
 use adcp_ledger_receiver::{MAX_BODY_BYTES, MAX_REQUESTS};
 use adcp_ledger_sandbox::Outcome;
 use axum::Router;
@@ -13,7 +13,10 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::support::{PATIENCE, Setup, World, eventually};
+use crate::support::{
+    PATIENCE, Setup, World, eventually,
+    process::{Deployment, Process},
+};
 
 const ORDER: &str = "manual-1";
 
@@ -180,22 +183,39 @@ impl Authorizer for Silent {
 }
 
 #[tokio::test]
-async fn past_the_caps_on_requests_and_connections_load_is_shed() {
-    let (world, [receiver, api]) = doors().await;
+async fn past_the_cap_on_callbacks_in_hand_load_is_shed() {
+    let (world, [receiver, _]) = doors().await;
     let stuck = Ledger::new(world.options.clone(), std::sync::Arc::new(Silent)).unwrap();
-    let stuck =
-        Door { address: listen(&world, adcp_ledger_receiver::router(stuck)).await, ..receiver.clone() };
-    for (door, cap, sent) in
-        [(&stuck, MAX_REQUESTS, 2), (&receiver, MAX_CONNECTIONS, 0), (&api, MAX_CONNECTIONS, 0)]
-    {
+    let stuck = Door { address: listen(&world, adcp_ledger_receiver::router(stuck)).await, ..receiver };
+    let mut streams = Vec::new();
+    for _ in 0..=MAX_REQUESTS {
+        streams.push(stuck.promise(2, 2).await);
+    }
+    assert_one_is_shed(&mut streams).await;
+}
+
+#[tokio::test]
+async fn connections_are_shed_before_they_use_up_the_open_files() {
+    const FILES: usize = 256;
+    let deployment = Deployment::new("").await;
+    let mut command = tokio::process::Command::new("sh");
+    let script = format!("ulimit -n {FILES} && exec \"$0\" serve --log-level info");
+    command.args(["-c", &script, env!("CARGO_BIN_EXE_adcp-ledger")]).current_dir(&deployment.dir);
+    command.stderr(std::process::Stdio::piped()).kill_on_drop(true);
+    let server = Process::spawn(command);
+    let mut held = Vec::new();
+    for role in ["receiver", "api"] {
+        let address = server.url(role).await.replace("http://", "");
         let mut streams = Vec::new();
-        for _ in 0..=cap {
-            streams.push(if sent == 0 { door.open(b"").await } else { door.promise(sent, sent).await });
+        for _ in 0..=FILES / 4 {
+            streams.push(TcpStream::connect(&address).await.unwrap());
         }
         assert_one_is_shed(&mut streams).await;
+        held.push(streams);
     }
-    let callback = world.sandbox.callback(ORDER).unwrap();
-    eventually("room", async || world.sandbox.send(&callback).await.ok().filter(|status| *status == 200))
-        .await;
-    world.ends(ORDER, State::Completed, 1).await;
+    drop(held);
+    let api = server.api().await;
+    let is_ready =
+        async || api.call(reqwest::Method::GET, "/readyz", None).await.ok().filter(|it| it.0 == 200);
+    eventually("room", is_ready).await;
 }

@@ -17,6 +17,7 @@ mod official_seller;
 mod outages;
 mod recovery;
 mod retention;
+mod secrets;
 mod staging;
 mod tools;
 mod trust;

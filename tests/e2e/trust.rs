@@ -3,6 +3,7 @@
 
 mod authorization;
 mod credentials;
+mod https;
 mod keys;
 
 use std::time::Duration;
