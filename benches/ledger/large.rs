@@ -13,7 +13,7 @@ use crate::{
     buys::{self, ALL_ROLES},
     callbacks::{self, Target},
     comparison::{BUYS, CALLBACKS, LIFECYCLES, ours, start_up_millis, when},
-    deployment::{Deployment, FILLING_CLIENTS, Setup},
+    deployment::{Deployment, FILLING_CLIENTS, Library, Setup},
     lifecycles::{self, Staging},
     meter::Figure,
     pages,
@@ -46,15 +46,15 @@ pub async fn run(bench: &Bench) -> Result<()> {
 
 async fn full(deployment: &mut Deployment<'_>, empty: &[Figure]) -> Result<()> {
     let (bench, mut targets, mut figures) = (deployment.bench, Targets::default(), Vec::new());
-    let (settled, tenth) = (bench.args.settled, bench.args.settled / 10);
-    let oldest = fill_settled(deployment, settled - tenth).await?;
-    let waiting = fill_waiting(deployment, tenth).await?;
+    let (settled, nonces) = (bench.args.settled, bench.args.nonces);
+    let oldest = fill_settled(deployment, settled).await?;
+    let waiting = fill_waiting(deployment, bench.args.waiting).await?;
     // Autovacuum would have kept up with a database that grew over months.
     deployment.execute("vacuum analyze").await?;
     deployment.execute("checkpoint").await?;
 
     let live_nonces = "select count(*) from @.fences where body is null and expires_at > now()";
-    fill_nonces(deployment, tenth).await?;
+    fill_nonces(deployment, nonces).await?;
     for before in empty {
         spread(deployment, &waiting, 0).await?;
         let after = rate(deployment, &before.name).await?;
@@ -64,8 +64,10 @@ async fn full(deployment: &mut Deployment<'_>, empty: &[Figure]) -> Result<()> {
         figures.push(after);
     }
     let size = number(deployment.number("select pg_database_size(current_database())").await? as f64 / 1e9);
-    let title =
-        format!("With {settled} settled operations, {tenth} waiting and {tenth} live nonces ({size} GB)");
+    let title = format!(
+        "With {settled} settled operations, {} waiting and {nonces} live nonces ({size} GB)",
+        waiting.count
+    );
     report::figures(&title, &figures);
 
     spread(deployment, &waiting, 0).await?;
@@ -109,6 +111,9 @@ async fn fill_waiting(deployment: &Deployment<'_>, count: usize) -> Result<Batch
     let age = "update @.states set document = (document::jsonb || jsonb_build_object('created_at', now() - interval '1 day'))::text
                where state = 'submitted'";
     deployment.execute(age).await?;
+    let Library { ledger, caller } = deployment.library()?;
+    let created_at = ledger.get(&caller, &batch.id(0)).await?.created_at;
+    ensure!(created_at.duration_until(jiff::Timestamp::now()).as_hours() >= 23, "the waiting have not aged");
     Ok(batch)
 }
 

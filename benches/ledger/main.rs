@@ -69,9 +69,15 @@ struct Args {
     /// About how long a round lasts
     #[arg(long, default_value_t = 3.0)]
     seconds: f64,
-    /// large: settled operations. A tenth as many wait, and a tenth as many nonces are live
-    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(10))]
+    /// large: settled operations
+    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(100))]
     settled: usize,
+    /// large: waiting operations
+    #[arg(long, default_value_t = 100_000, value_parser = at_least(1))]
+    waiting: usize,
+    /// large: live nonces, left by the callbacks of as many more operations
+    #[arg(long, default_value_t = 100_000, value_parser = at_least(1))]
+    nonces: usize,
     /// large: how long each idle process is watched
     #[arg(long, default_value_t = 30.0)]
     idle_seconds: f64,

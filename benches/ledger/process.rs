@@ -50,7 +50,14 @@ impl Pid {
 
     /// The same with its children, living and dead.
     pub fn family_cpu(self) -> Duration {
-        TICK * self.family().filter_map(|pid| pid.stat(14..=17)).sum()
+        loop {
+            let (reaped, ticks) =
+                (self.stat(16..=17), self.family().filter_map(|pid| pid.stat(14..=17)).sum());
+            // A child that was reaped during the count may have been missed.
+            if reaped == self.stat(16..=17) {
+                return TICK * ticks;
+            }
+        }
     }
 
     /// The most bytes that it has had resident.
