@@ -96,9 +96,10 @@ const INVARIANTS: [Invariant; 7] = [
     },
     Invariant {
         check: "media buys",
-        broken_when: "s.tool = any ($5) and s.state = 'completed' and not exists (
-                          select from @.watches w
-                          where (w.media_buy_id, w.tenant, w.seller) = (s.media_buy_id, s.tenant, s.seller))",
+        // With `exists`, the planner may hash every watch for each page.
+        broken_when: "s.tool = any ($5) and s.state = 'completed' and (
+                          select true from @.watches w
+                          where (w.media_buy_id, w.tenant, w.seller) = (s.media_buy_id, s.tenant, s.seller)) is null",
         fault: "a completed purchase but no media buy or delivery watch",
         remedy: DAMAGED,
     },
