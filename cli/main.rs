@@ -57,7 +57,8 @@ fn report(error: &anyhow::Error, out: &Output) -> Exit {
             note("error: the input is invalid, and nothing was stored:");
             violations.iter().for_each(|violation| note(format_args!("  {violation}")));
         }
-        _ => note(format_args!("error: {error:#}")),
+        Some(error) => note(format_args!("error: {}", output::describe(error))),
+        None => note(format_args!("error: {error:#}")),
     }
     known.map_or(Exit::Failure, Exit::of_error)
 }

@@ -18,7 +18,7 @@ use crate::{
     args::{Global, Wait},
     exit::Exit,
     input,
-    output::{Output, count, note, problem, state_style},
+    output::{Output, count, describe, note, problem, state_style},
     session::Session,
     signals::Stop,
 };
@@ -79,9 +79,8 @@ pub async fn run(args: Submit, global: &Global, out: &Output) -> anyhow::Result<
         tokio::select! {
             line = lines.recv(), if is_reading && has_room => match line {
                 Some(Ok(line)) => {
-                    if std::mem::take(&mut is_first) && is_a_request(&line.bytes) {
-                        let why = "this is one request, not JSON Lines of operations: add --seller and --natural-key";
-                        return Err(Error::Config(why.into()).into());
+                    if std::mem::take(&mut is_first) {
+                        check_form(&line.bytes)?;
                     }
                     bytes += line.bytes.len();
                     let parsed = parse(&line.bytes, &args);
@@ -120,6 +119,9 @@ pub async fn run(args: Submit, global: &Global, out: &Output) -> anyhow::Result<
         }
     }
     bar.finish_and_clear();
+    if is_first && cut_short.is_none() {
+        return Err(Error::invalid("", format!("{} has no operations", args.file.display())).into());
+    }
     if !out.json {
         out.line(tally.summary())?;
     }
@@ -146,15 +148,20 @@ fn read_lines(mut reader: Box<dyn BufRead + Send>, lines: &mpsc::Sender<io::Resu
     Ok(())
 }
 
-/// Whether the first line opens an indented document.
-fn is_a_request(first_line: &[u8]) -> bool {
-    input::without_mark(first_line).trim_ascii() == b"{"
+/// Refuses a file that is one JSON document, rather than each of its lines in turn.
+fn check_form(first_line: &[u8]) -> Result<(), Error> {
+    let why = match input::without_mark(first_line).trim_ascii() {
+        b"{" => "this is one request, not JSON Lines of operations: add --seller and --natural-key",
+        b"[" => "this is an array, not JSON Lines: put one operation on each line, as `jq -c '.[]'` does",
+        _ => return Ok(()),
+    };
+    Err(Error::Config(why.into()))
 }
 
 /// A line is the body of the API's PUT, with its `id`.
 fn parse(line: &[u8], args: &Submit) -> Result<(String, NewOperation), Error> {
-    let parsed =
-        input::parse(line.trim_ascii_end()).map_err(|why| Error::invalid("", format!("the line {why}")))?;
+    let parsed = input::parse(line.trim_ascii_end())
+        .map_err(|why| Error::invalid("", format!("the line {}", why.replace("line 1 column", "column"))))?;
     let Value::Object(mut members) = parsed else {
         return Err(Error::invalid("", "the line must be an object"));
     };
@@ -211,7 +218,7 @@ fn report(done: &Done, out: &Output, bar: &ProgressBar) -> anyhow::Result<()> {
     let number = done.number;
     match &done.outcome {
         Err(error) => {
-            bar.suspend(|| note(format_args!("line {number}: {error}")));
+            bar.suspend(|| note(format_args!("line {number}: {}", describe(error))));
             if out.json {
                 bar.suspend(|| out.json(&json!({ "line": number, "problem": problem(error) })))?;
             }

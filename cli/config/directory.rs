@@ -15,7 +15,7 @@ impl Config {
     pub fn principals(&self) -> Vec<Principal> {
         let principal = |entry: &file::Principal| Principal {
             id: entry.id.get_ref().clone(),
-            tenants: entry.tenant.0.clone(),
+            tenants: entry.tenant.get_ref().0.clone(),
             role: entry.role,
             tokens: entry.token.as_ref().map(|tokens| tokens.get_ref().0.clone()).unwrap_or_default(),
         };
@@ -24,7 +24,8 @@ impl Config {
 
     /// Every seller, with the key that signs requests to those that ask for it.
     pub fn sellers(&self, signing_key: Option<&Arc<SigningKey>>) -> Result<Vec<(Tenants, Seller)>, Error> {
-        let seller = |entry: &file::Seller| Ok((entry.tenant.0.clone(), self.seller(entry, signing_key)?));
+        let seller =
+            |entry: &file::Seller| Ok((entry.tenant.get_ref().0.clone(), self.seller(entry, signing_key)?));
         self.file.sellers.iter().map(seller).collect()
     }
 
@@ -50,7 +51,7 @@ impl Config {
     /// Reads the credential of the one seller that a tenant knows by this id.
     pub fn check_credential_of(&self, tenant: &str, seller: &str) -> Result<(), Error> {
         let named = self.file.sellers.iter().filter(|entry| entry.id.get_ref() == seller);
-        let entry = Tenants::pick(named.map(|entry| (&entry.tenant.0, entry)), tenant);
+        let entry = Tenants::pick(named.map(|entry| (&entry.tenant.get_ref().0, entry)), tenant);
         entry.map_or(Ok(()), |entry| self.check_credential(entry))
     }
 
@@ -66,10 +67,14 @@ impl Config {
             return Ok(());
         }
         // The entry at fault is the last of the shortest list that is refused.
-        let principals = self.file.principals.iter().zip(1..).map(|(entry, n)| (&entry.id, fault(n, 0)));
-        let sellers = self.file.sellers.iter().zip(1..).map(|(entry, n)| (&entry.id, fault(0, n)));
-        let first = principals.chain(sellers).find_map(|(id, why)| Some(self.source.error(id, why?)));
-        first.map_or(Ok(()), Err)
+        let principals =
+            self.file.principals.iter().zip(1..).map(|(it, n)| (&it.id, &it.tenant, fault(n, 0)));
+        let sellers = self.file.sellers.iter().zip(1..).map(|(it, n)| (&it.id, &it.tenant, fault(0, n)));
+        match principals.chain(sellers).find_map(|(id, tenant, why)| Some((id, tenant, why?.to_string()))) {
+            Some((_, tenant, why)) if why.starts_with("the tenant") => Err(self.source.error(tenant, why)),
+            Some((id, _, why)) => Err(self.source.error(id, why)),
+            None => Ok(()),
+        }
     }
 
     fn seller(&self, entry: &file::Seller, signing_key: Option<&Arc<SigningKey>>) -> Result<Seller, Error> {

@@ -81,7 +81,7 @@ pub struct Signing {
 #[serde(deny_unknown_fields, expecting = "a [[principals]] table")]
 pub struct Principal {
     pub id: Spanned<String>,
-    pub tenant: TenantList,
+    pub tenant: Spanned<TenantList>,
     pub token: Option<Spanned<Secrets>>,
     pub role: Role,
 }
@@ -90,7 +90,7 @@ pub struct Principal {
 #[serde(deny_unknown_fields, expecting = "a [[sellers]] table")]
 pub struct Seller {
     pub id: Spanned<String>,
-    pub tenant: TenantList,
+    pub tenant: Spanned<TenantList>,
     pub url: Spanned<String>,
     pub protocol: Option<Transport>,
     pub token: Option<Spanned<Secret>>,
@@ -125,7 +125,7 @@ pub struct OAuth {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[sinks]] table")]
 pub struct Sink {
-    pub tenant: TenantList,
+    pub tenant: Spanned<TenantList>,
     pub kind: Spanned<SinkKind>,
     pub url: Option<Spanned<Secret>>,
     pub secret: Option<Spanned<Secrets>>,

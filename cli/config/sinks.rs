@@ -23,7 +23,7 @@ impl Config {
             worker = worker.max_event_attempts(attempts.0);
         }
         for entry in &self.file.sinks {
-            worker = worker.boxed_sink(entry.tenant.0.clone(), self.sink(entry)?);
+            worker = worker.boxed_sink(entry.tenant.get_ref().0.clone(), self.sink(entry)?);
         }
         Ok(worker)
     }
@@ -36,7 +36,9 @@ impl Config {
 
     pub(super) fn check_sinks(&self) -> Result<(), Error> {
         for (index, entry) in self.file.sinks.iter().enumerate() {
-            if self.file.sinks[..index].iter().any(|other| other.tenant.0.is_ambiguous_with(&entry.tenant.0))
+            if self.file.sinks[..index]
+                .iter()
+                .any(|other| other.tenant.get_ref().0.is_ambiguous_with(&entry.tenant.get_ref().0))
             {
                 return Err(self.source.error(&entry.kind, "a tenant can have only one sink"));
             }

@@ -99,6 +99,14 @@ pub fn problem(error: &Error) -> Problem {
     error.clone().into()
 }
 
+/// An error for a person. A fault in the whole input needs no pointer.
+pub fn describe(error: &Error) -> String {
+    match error {
+        Error::Invalid(all) if all.len() == 1 && all[0].pointer.is_empty() => all[0].message.clone(),
+        _ => error.to_string(),
+    }
+}
+
 /// A number and its noun.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -37,6 +37,12 @@ async fn a_fault_names_its_line_and_key_and_never_its_value() {
         (sink, "kind = \"http\"", "needs `url`"),
         (&format!("{sink}kind = \"postgres\"\n"), "secret = \"§\"", "sinks.secret"),
         ("[[principals]]\ntenant = \"acme\"\nrole = \"buyer\"\n", "id = \"agent\"", "two principals"),
+        (
+            "[[principals]]\nid = \"b\"\nrole = \"buyer\"\n",
+            "tenant = \"a b\"",
+            "principals.tenant: the tenant",
+        ),
+        ("", "[[sinks]]", "missing key `tenant`"),
         ("", "[retension]", "unknown key `retension`"),
         ("", "[signing]", "missing key `key`"),
     ] {

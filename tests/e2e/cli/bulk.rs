@@ -105,3 +105,13 @@ async fn an_interrupt_finishes_the_lines_in_flight_and_starts_no_more() {
     let states = deployment.sql("select state, count(*) from @.states group by 1").await;
     assert_eq!(states, format!("completed|{}", seller.total_purchases()));
 }
+
+#[tokio::test]
+async fn a_file_that_is_not_json_lines_is_refused_once() {
+    let (_seller, deployment) = start("").await;
+    let array = format!("{:#}", json!([operation("sync-1")]));
+    for (file, code, why) in [(array.as_str(), 2, "an array"), ("\u{feff}\r\n", 3, "no operations")] {
+        let ran = deployment.feed(&["submit", "-"], file.as_bytes()).await.exits(code).says(why);
+        assert_eq!(ran.stderr.lines().count(), 1);
+    }
+}
