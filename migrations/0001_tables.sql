@@ -83,6 +83,7 @@ create table outbox (
     primary key (tenant, seq)
 ) with (
     toast_tuple_target = 8160,
+    fillfactor = 50, -- a claim rewrites the row, and on the same page that logs only what changed
     autovacuum_vacuum_scale_factor = 0,
     autovacuum_vacuum_threshold = 10000
 );

@@ -18,6 +18,8 @@ pub const MAX_BYTES: usize = 32 << 20;
 /// The largest integer that every JSON implementation carries exactly.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
+const TYPICAL_BYTES: usize = 4096;
+
 /// Why a document was refused. The text names a position and never quotes a value.
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
@@ -45,7 +47,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
 
 /// The RFC 8785 form of a value.
 pub fn canonical(value: &Value) -> Vec<u8> {
-    let mut out = Vec::with_capacity(1024);
+    let mut out = Vec::with_capacity(TYPICAL_BYTES);
     write_canonical(value, &mut out);
     out
 }
@@ -59,7 +61,7 @@ pub fn digest(value: &Value) -> [u8; 32] {
 pub fn canonical_object<'a>(members: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Vec<u8> {
     let mut members: Vec<_> = members.into_iter().collect();
     members.sort_by(|a, b| a.0.encode_utf16().cmp(b.0.encode_utf16()));
-    let mut out = Vec::with_capacity(1024);
+    let mut out = Vec::with_capacity(TYPICAL_BYTES);
     write_members(members.into_iter(), &mut out);
     out
 }
@@ -139,6 +141,13 @@ fn write_members<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>, out: &
 }
 
 fn write_string(text: &str, out: &mut Vec<u8>) {
+    // Without an early exit the test compiles to vector instructions, and nearly every string passes it.
+    if !text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\')) {
+        out.reserve(text.len() + 2);
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        return out.push(b'"');
+    }
     serde_json::to_writer(out, text).expect("a string always serializes into a vector");
 }
 

@@ -51,6 +51,8 @@ impl Database {
         let manager = Manager::from_connect(Default::default(), connector.clone(), Default::default());
         let pool = Pool::builder(manager)
             .max_size(pool_size)
+            // The backend that worked last has warm caches, and has already mapped the hot pages.
+            .queue_mode(deadpool::managed::QueueMode::Lifo)
             .runtime(Runtime::Tokio1)
             .wait_timeout(Some(POOL_TIMEOUT))
             .create_timeout(Some(2 * POOL_TIMEOUT))
