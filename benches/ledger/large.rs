@@ -138,7 +138,7 @@ async fn idle(deployment: &Deployment<'_>, waiting: &Batch, targets: &mut Target
     let (bench, mut rows) = (deployment.bench, Vec::new());
     let seconds = bench.args.idle_seconds;
     for (name, from) in
-        [("Idle, nothing due", 86_400), ("Idle, each waiting operation polled about every 15 minutes", 0)]
+        [("Idle, nothing due", 86_400), ("Idle, each waiting operation polled about once an hour", 0)]
     {
         spread(deployment, waiting, from).await?;
         deployment.execute("checkpoint").await?;

@@ -124,11 +124,14 @@ impl Ledger {
                 return Ok(Applied { snapshot, verdict, fenced: None, decided });
             }
             let Prepared { write, next, effects } = self.prepare(&snapshot, decision, change, policy, now);
-            let sends = write.sends;
+            let (sends, holds_back) = (write.sends, write.hold_account_until.is_some());
             crate::failpoint::crash("before-commit");
             match self.store.write(write).await? {
                 None => {
                     crate::failpoint::crash("after-commit");
+                    if holds_back {
+                        self.store.holdbacks.forget().await;
+                    }
                     self.announce(&next, &effects);
                     return Ok(Applied { snapshot: next, verdict, fenced: None, decided });
                 }
@@ -142,7 +145,8 @@ impl Ledger {
             }
             snapshot = self.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
             if sends && let Input::Begin { account_held_until, .. } = input.to_mut() {
-                *account_held_until = self.account_held_until(&snapshot.binding).await?;
+                let account = snapshot.binding.account_digest();
+                *account_held_until = self.store.holdbacks.until(&self.store.db, account, true).await?;
             }
         }
     }

@@ -11,7 +11,6 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
-use tokio_postgres::types::Type;
 use tracing::Instrument;
 
 use crate::{
@@ -22,7 +21,7 @@ use crate::{
     machine::{Action, Channel, Input, Purpose, Verdict},
     peers::Peer,
     snapshot::{Snapshot, parse},
-    store::{Find, param},
+    store::Find,
 };
 
 /// How long a reply, which exists only in this process, is offered to a database that is down.
@@ -309,9 +308,7 @@ impl Ledger {
     }
 
     pub(crate) async fn account_held_until(&self, binding: &Binding) -> Result<Option<Timestamp>, Error> {
-        let sql = "select until from @.holdbacks where account = $1 and until > now()";
-        let rows = self.store.db.query(sql, &[param(&binding.account_digest(), Type::UUID)]).await?;
-        Ok(rows.first().map(|row| row.get(0)))
+        self.store.holdbacks.until(&self.store.db, binding.account_digest(), false).await
     }
 }
 

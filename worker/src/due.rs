@@ -66,6 +66,12 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
         };
         is_down = false;
         let is_full = claimed.len() == CLAIM;
+        // Only a seller that has filled its share can have more waiting. Otherwise a freed place is no news.
+        let mut shares = counts.clone();
+        claimed
+            .iter()
+            .for_each(|due| *shares.entry((due.tenant.clone(), due.seller.clone())).or_default() += 1);
+        let has_backlog = shares.values().any(|taken| *taken >= SHARE);
         for due in claimed {
             // An operation can fall due again while a slow call for it is under way, and its timers must still fire.
             let place = hand.lock().insert(due.clone()).then(|| Place(hand.clone(), due.clone()));
@@ -83,7 +89,7 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
         if !is_full {
             tokio::select! {
                 () = wake.wait() => {}
-                () = hand.freed.notified() => {}
+                () = hand.freed.notified(), if has_backlog => {}
                 () = shutdown.cancelled() => {}
             }
         }

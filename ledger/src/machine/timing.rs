@@ -12,7 +12,7 @@ pub(super) const CALLER_GRACE: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// Waits grow by an eighth of the operation's age, up to this.
-const LONGEST_AGEING: Duration = Duration::from_secs(15 * 60);
+const LONGEST_AGEING: Duration = Duration::from_secs(60 * 60);
 
 pub(super) fn add(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)

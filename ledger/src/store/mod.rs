@@ -5,6 +5,7 @@ mod bell;
 mod connect;
 mod database;
 mod fences;
+mod holdbacks;
 mod migrate;
 mod read;
 mod tls;
@@ -29,6 +30,7 @@ pub(crate) struct Store {
     pub(crate) db: Arc<Database>,
     pub(crate) bell: Bell,
     pub(crate) fence_counts: FenceCounts,
+    pub(crate) holdbacks: holdbacks::Holdbacks,
     reads: Batcher<Read>,
     writes: Batcher<Write>,
     pub(crate) refusals: Batcher<RefusedCallback>,
@@ -40,6 +42,7 @@ impl Store {
         Self {
             bell: Bell::new(db.clone()),
             fence_counts: FenceCounts::default(),
+            holdbacks: Default::default(),
             reads: Batcher::start(db.clone()),
             writes: Batcher::start(db.clone()),
             refusals: Batcher::start(db.clone()),

@@ -1,0 +1,47 @@
+//! Accounts that a seller has asked us to leave alone.
+//!
+//! The commit that begins an attempt checks the table itself. Reads of the seller consult a copy of
+//! it, so that a flood of polls does not cost a query each.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use tokio::{sync::Mutex, time::Instant};
+use uuid::Uuid;
+
+use super::Database;
+use crate::Error;
+
+/// A seller asks for a second at the least, so a copy this old misses little of it.
+const COPY_LIFETIME: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(crate) struct Holdbacks(Mutex<Option<Held>>);
+
+struct Held {
+    asked_at: Instant,
+    until: HashMap<Uuid, Timestamp>,
+}
+
+impl Holdbacks {
+    pub(crate) async fn forget(&self) {
+        *self.0.lock().await = None;
+    }
+
+    /// Until when an account is held back, as of a moment ago or, with `exactly`, as of this call.
+    pub(crate) async fn until(
+        &self,
+        db: &Database,
+        account: Uuid,
+        exactly: bool,
+    ) -> Result<Option<Timestamp>, Error> {
+        let (called_at, allowance) = (Instant::now(), if exactly { Duration::ZERO } else { COPY_LIFETIME });
+        let mut copy = self.0.lock().await;
+        if copy.as_ref().is_none_or(|copy| copy.asked_at + allowance < called_at) {
+            let asked_at = Instant::now();
+            let rows = db.query("select account, until from @.holdbacks where until > now()", &[]).await?;
+            *copy = Some(Held { asked_at, until: rows.iter().map(|row| (row.get(0), row.get(1))).collect() });
+        }
+        Ok(copy.as_ref().and_then(|copy| copy.until.get(&account)).copied())
+    }
+}
