@@ -7,6 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use unicode_normalization::UnicodeNormalization;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -114,7 +115,7 @@ impl NewOperation {
             (!is_id(id), "/id", id_rule),
             (!is_name(&caller.tenant), "/tenant", NAME_RULE),
             (!is_name(&self.seller), "/seller", NAME_RULE),
-            (!is_plain_text(&self.natural_key), "/natural_key", text_rule),
+            (!is_plain_text(&normal_key(&self.natural_key)), "/natural_key", text_rule),
             (self.after.as_deref().is_some_and(|after| !is_id(after)), "/after", id_rule),
             (self.recovery_key.as_deref().is_some_and(|key| !is_plain_text(key)), "/recovery_key", text_rule),
             (adopted.is_some_and(|id| !is_plain_text(id)), "/adopt", text_rule),
@@ -204,6 +205,11 @@ impl NewOperation {
     }
 }
 
+/// A natural key as it is compared: spellings that look the same must not be two keys, or they could buy twice.
+pub(crate) fn normal_key(natural_key: &str) -> String {
+    natural_key.trim().nfc().collect()
+}
+
 /// Whether a value can be indexed, logged and shown as it is.
 pub(crate) fn is_plain_text(text: &str) -> bool {
     (1..=MAX_ID_BYTES).contains(&text.len()) && !text.chars().any(char::is_control)
@@ -233,6 +239,7 @@ pub(crate) struct Setting<'a> {
 pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Frozen, Error> {
     let Setting { key, caller, seller, now, .. } = setting;
     let tool = new.resolve_tool(seller)?;
+    new.natural_key = normal_key(&new.natural_key);
     let supplied = json::canonical(&new.request);
     if supplied.len() > MAX_REQUEST_BYTES {
         return Err(Error::invalid("/request", format!("is larger than {} MiB", MAX_REQUEST_BYTES >> 20)));

@@ -122,12 +122,13 @@ impl Ledger {
         }
         let limit = filter.limit.unwrap_or(Filter::DEFAULT_LIMIT).clamp(1, Filter::MAX_LIMIT);
         let (names, state, size) = (tenant_names(tenants), filter.state.map(State::as_str), limit as i32 + 1);
+        let natural_key = filter.natural_key.as_deref().map(crate::freeze::normal_key);
         let params = [
             param(&names, Type::TEXT_ARRAY),
             param(&filter.seller, Type::TEXT),
             param(&filter.tool, Type::TEXT),
             param(&state, Type::TEXT),
-            param(&filter.natural_key, Type::TEXT),
+            param(&natural_key, Type::TEXT),
             param(&filter.media_buy_id, Type::TEXT),
             param(&filter.purchase_order_ref, Type::TEXT),
             param(&filter.disputed, Type::BOOL),

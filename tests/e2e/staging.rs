@@ -142,6 +142,19 @@ async fn a_replanned_order_cannot_buy_twice_unless_it_names_the_completed_holder
 }
 
 #[tokio::test]
+async fn spellings_that_look_the_same_are_one_natural_key() {
+    let world = Setup::default().without_worker().start().await;
+    world.ledger.stage(&world.buyer, "first", under_key("caf\u{e9}", "sync-1")).await.unwrap();
+    for spelling in ["cafe\u{301}", " caf\u{e9} "] {
+        let refused = world.ledger.stage(&world.buyer, "second", under_key(spelling, "sync-2")).await;
+        assert_eq!(holder(refused.unwrap_err()), "first");
+        let filter = adcp_ledger_core::Filter { natural_key: Some(spelling.into()), ..Default::default() };
+        let page = world.ledger.list(&adcp_ledger_core::Tenants::All, &filter).await.unwrap();
+        assert_eq!(page.items[0].id, "first");
+    }
+}
+
+#[tokio::test]
 async fn a_disputed_failure_blocks_its_natural_key_until_it_is_reviewed() {
     let world = Setup::default().without_worker().start().await;
     world.send("op", under_key("order", "manual-1")).await;
