@@ -4,7 +4,7 @@ demo: postgres
 	cargo run --locked -- demo
 
 test: postgres
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- $(ARGS)
 
 lint:
 	cargo fmt --all --check

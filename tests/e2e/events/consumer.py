@@ -1,4 +1,4 @@
-"""Verifies and parses an HTTP sink's requests with the official packages, and prints each type and subject."""
+"""Verifies and parses an HTTP sink's requests with the official packages, and prints types and subjects."""
 
 import json
 import sys
