@@ -182,8 +182,14 @@ impl Case<'_> {
         match operation["reason_code"].as_str()? {
             "resume-unconfirmed" => {
                 let never_arrived = !self.inputs().contains(&operation["pause"]["generation"].as_u64()?);
-                let was_cut_off = noted("The resume lost its lease") || noted("The resume may have arrived");
-                (never_arrived && was_cut_off).then_some("a resume was cut off in flight")
+                let mut notes = self.history.iter().rev().filter_map(|it| it["note"].as_str());
+                match notes.find(|note| note.starts_with("The resume")).filter(|_| never_arrived)? {
+                    note if note.contains("lost its lease") => {
+                        Some("a resume was cut off by the loss of its lease")
+                    }
+                    note if note.contains("may have arrived") => Some("a resume was cut off on the wire"),
+                    _ => None,
+                }
             }
             "unconfirmed" => {
                 let was_lost = noted("lost its lease") || noted("got no reply");
