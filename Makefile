@@ -1,4 +1,4 @@
-.PHONY: demo test lint bench postgres
+.PHONY: demo test lint bench chaos planted fixture postgres
 
 demo: postgres
 	cargo run --locked -- demo
@@ -19,6 +19,17 @@ $(BENCH_VENV)/requirements.txt: benches/peers/requirements.txt
 	python3 -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/pip install --quiet --requirement $<
 	cp $< $@
+
+# SEED chooses the orders and the faults: make chaos SEED=7
+SEED = 1
+chaos: postgres
+	ADCP_CHAOS=full ADCP_CHAOS_SEED=$(SEED) cargo test --locked --workspace --release --test chaos -- --nocapture
+
+planted: postgres
+	@scripts/catch-planted.sh
+
+fixture: postgres
+	ADCP_REGENERATE_FIXTURE=1 cargo test --locked --workspace --test e2e first_format
 
 postgres:
 	@scripts/ensure-postgres.sh

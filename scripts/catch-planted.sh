@@ -1,0 +1,29 @@
+#!/bin/sh
+# Shows that the proofs can fail. Applies each patch in tests/planted, or each one named, to a scratch
+# copy of the tree, and runs the command on its first line, in which a test must then fail.
+set -eu
+cd "$(dirname "$0")/.."
+scratch=$PWD/target/planted
+[ $# -gt 0 ] || set -- tests/planted/*.patch
+
+rm -rf "$scratch/tree"
+mkdir -p "$scratch/tree"
+git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -xm -C "$scratch/tree"
+
+status=0
+for bug in "$@"; do
+    name=$(basename "$bug" .patch)
+    log=$scratch/$name.log
+    command=$(sed -n '1s/^# Must fail: //p' "$bug")
+    patch -s -p1 -d "$scratch/tree" < "$bug"
+    (cd "$scratch/tree" && CARGO_TARGET_DIR=$scratch/target sh -c "$command") > "$log" 2>&1 || true
+    patch -s -R -p1 -d "$scratch/tree" < "$bug"
+    # A patch that does not compile has not been caught.
+    if grep -q '^test result: FAILED' "$log"; then
+        echo "caught      $name, by $command"
+    else
+        echo "NOT CAUGHT  $name: see $log"
+        status=1
+    fi
+done
+exit $status
