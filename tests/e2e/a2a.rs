@@ -364,3 +364,17 @@ async fn stale_terminal_pushes_under_load_leave_no_stale_content_and_no_resurrec
     let events = world.all_events().await;
     assert_eq!(events.iter().filter(|event| event["type"] == "adcp.operation.settled").count(), orders.len());
 }
+
+#[tokio::test]
+async fn a_canceled_task_known_only_from_a_push_settles_its_one_attempt() {
+    let world = pushing().without_worker().start().await;
+    world.sandbox.hold_replies();
+    let (uncertain, ()) = tokio::join!(world.buy("cancel_race-1"), async {
+        world.callback_statuses("cancel_race-1", 1).await;
+        world.sandbox.go_down().await;
+    });
+    assert!(uncertain.is(State::DispatchUncertain));
+    world.sandbox.come_back().await.unwrap();
+    assert!(world.ledger.check(&world.buyer, "cancel_race-1").await.unwrap().is(State::Canceled));
+    assert_eq!(world.ends("cancel_race-1", State::Canceled, 0).await.attempts, 1);
+}

@@ -241,11 +241,13 @@ impl Step<'_> {
         if !is_failed_task || is_the_writes_task || self.op.is_settled() {
             return self.learn(seen);
         }
-        self.op.continuation = None;
+        let pushed = self.op.continuation.take();
         self.op.errands.get_task = false;
         if let Some(attempt) =
             attempt.filter(|_| self.op.lease.is_none() && self.op.resend == Resend::Allowed)
         {
+            // An ending with no error is the Task's own word, and counts for the attempt that opened it.
+            self.op.continuation = pushed.filter(|_| matches!(seen.word, Word::Ended { error: None, .. }));
             return self.reply(attempt, seen);
         }
         if is_undecided {
