@@ -61,7 +61,12 @@ pub async fn check(cluster: &Cluster, told: &[Arc<Mutex<Told>>]) -> Report {
         .collect();
     let fetched = stream::iter(told).map(async |told| {
         let path = format!("/v1/operations/{}", told.id.as_ref().unwrap_or(&told.order.name));
-        (told, get(&cluster.api, &path).await, get(&cluster.api, &(path + "/history")).await)
+        let operation = get(&cluster.api, &path).await;
+        let Value::Array(mut history) = get(&cluster.api, &(path + "/history")).await["items"].take() else {
+            return (told, operation, Vec::new());
+        };
+        history.iter_mut().for_each(|item| item["evidence"] = Value::Null);
+        (told, operation, history)
     });
     let fetched: Vec<_> = fetched.buffer_unordered(64).collect().await;
     let mut books = HashMap::<String, Vec<OrderAudit>>::new();
@@ -70,7 +75,6 @@ pub async fn check(cluster: &Cluster, told: &[Arc<Mutex<Told>>]) -> Report {
     let mut report = Report::default();
     for (told, operation, history) in fetched {
         let name = told.order.name.clone();
-        let history = history["items"].as_array().cloned().unwrap_or_default();
         let (books, events) = (books.remove(&name).unwrap_or_default(), events.get(&name));
         let case = Case { told, operation, history, books, events: events.map_or(&[], Vec::as_slice) };
         case.count(&mut report);
@@ -191,10 +195,13 @@ impl Case<'_> {
                     _ => None,
                 }
             }
-            "unconfirmed" => {
-                let was_lost = noted("lost its lease") || noted("got no reply");
-                (self.told.order.behaviour == "reject" && was_lost && noted("was refused"))
-                    .then_some("a refusal followed an attempt whose reply was lost")
+            // The seller's no to a resend says nothing of the attempt before it, which may yet arrive.
+            _ if operation["attempts"] == 1 || !(noted("lost its lease") || noted("got no reply")) => None,
+            "unconfirmed" if self.told.order.behaviour == "reject" && noted("was refused") => {
+                Some("a refusal followed an attempt whose reply was lost")
+            }
+            _ if self.told.order.behaviour == "cancel_race" => {
+                Some("an A2A Task was canceled, and another attempt's reply was lost")
             }
             _ => None,
         }
