@@ -43,7 +43,7 @@ impl Door {
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
-             auth_type = scram-sha-256\nauth_file = {}/users\npool_mode = transaction\n\
+             auth_type = md5\nauth_file = {}/users\npool_mode = transaction\n\
              max_client_conn = 900\nserver_login_retry = 1\nlog_connections = 0\nlog_disconnections = 0\n{user}\n",
             server.port(),
             address.port(),
