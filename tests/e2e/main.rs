@@ -12,6 +12,7 @@ mod events;
 mod evidence_matrix;
 mod examples;
 mod field_cases;
+mod first_format;
 mod limits;
 mod official_seller;
 mod outages;
