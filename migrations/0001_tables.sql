@@ -25,7 +25,7 @@ create table operations (
 create unique index operations_by_id on operations (id, tenant);
 create unique index operations_by_natural_key on operations (natural_key, tenant, seller, follows);
 create unique index operations_by_request_key on operations (request_key_digest);
-create index operations_by_purchase_order on operations (purchase_order_ref) where purchase_order_ref is not null;
+create index operations_by_purchase_order on operations (purchase_order_ref, key) where purchase_order_ref is not null;
 create index operations_contested on operations (natural_key, tenant, seller) where contested;
 
 -- Where each operation stands. Every change compares and raises the version.
