@@ -148,6 +148,14 @@ impl Ledger {
         self.public_url.as_deref()
     }
 
+    /// A digest that only holders of the first ledger key can make, for values that any replica must be able to check.
+    pub fn keyed_digest(&self, parts: &[&str]) -> [u8; 32] {
+        // It is twice as long as a row's key, so it is never the seed of an operation's secrets.
+        let digest =
+            crate::machine::Digest::of(&parts.iter().map(|part| part.as_bytes()).collect::<Vec<_>>());
+        self.vault.seed(&digest.0)
+    }
+
     /// How long a lease lasts between renewals.
     pub fn lease(&self) -> Duration {
         self.lease
