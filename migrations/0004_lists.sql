@@ -117,6 +117,25 @@ begin
 end
 $$;
 
+-- The keys of the newest operations that have `wanted` as their id, natural key, purchase order or media buy.
+create function search(only_tenants text[], wanted text, size integer) returns table (key uuid)
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off
+set jit = off
+as $$
+declare
+    top constant uuid := 'ffffffff-ffff-ffff-ffff-ffffffffffff';
+begin
+    return query
+    select o.key from operations o where o.id = wanted and (only_tenants is null or o.tenant = any (only_tenants))
+    union select l.key from list(only_tenants, null, null, null, wanted, null, null, null, null, null, top, size) l
+    union select l.key from list(only_tenants, null, null, null, null, wanted, null, null, null, null, top, size) l
+    union select l.key from list(only_tenants, null, null, null, null, null, wanted, null, null, null, top, size) l
+    order by 1 desc limit size;
+end
+$$;
+
 -- What is open, late, disputed or unpublished, as JSON. No one count goes past `cap`.
 create function overview(only_tenants text[], settled_states text[], cap integer)
 returns text
@@ -166,14 +185,16 @@ begin
               union all
               select tenant, seller, null, null, completed, n from tally) parts
         group by 1, 2),
-    -- The outbox has no index by age. Its oldest event is among the first by sequence, or else near a tenant's head.
-    head as materialized (select o.tenant, o.created_at, o.due_at from outbox o order by o.seq limit 2000),
+    -- The outbox has no index by age. Its oldest event is among the first by sequence or by due time.
     outbox_of as (
         select (select count(*) from (select from outbox o where o.tenant = t.tenant and o.due_at is not null limit cap) l) as waiting,
                (select count(*) from (select from outbox o where o.tenant = t.tenant and o.due_at is null limit cap) l) as dead,
-               (select min(l.created_at) from (select o.created_at from outbox o
-                                               where o.tenant = t.tenant and o.due_at is not null
-                                               order by o.due_at limit 100) l) as oldest
+               (select min(l.created_at)
+                from ((select o.created_at, o.due_at from outbox o where o.tenant = t.tenant order by o.seq limit 200)
+                      union all
+                      (select o.created_at, o.due_at from outbox o where o.tenant = t.tenant and o.due_at is not null
+                       order by o.due_at limit 50)) l
+                where l.due_at is not null) as oldest
         from (select distinct tenant from facet) t)
     select json_build_object(
         'now', now(),
@@ -188,9 +209,7 @@ begin
         'outbox', (
             select json_build_object(
                 'waiting', coalesce(sum(waiting), 0), 'dead', coalesce(sum(dead), 0),
-                'oldest', least(min(oldest), (
-                    select min(h.created_at) from head h
-                    where h.due_at is not null and (only_tenants is null or h.tenant = any (only_tenants)))))
+                'oldest', min(oldest))
             from outbox_of),
         'key_moves', array(
             select json_build_object('tenant', k.tenant, 'seller', k.seller, 'from', k.moved_from, 'to', k.location,

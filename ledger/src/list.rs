@@ -3,13 +3,14 @@
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio_postgres::types::Type;
+use tokio_postgres::{Row, types::Type};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{
     Error, Ledger, OperationView, State, Tenants,
     freeze::is_plain_text,
+    snapshot::Snapshot,
     store::{Find, param},
 };
 
@@ -143,13 +144,28 @@ impl Ledger {
             let last = &rows[limit - 1];
             Cursor(last.get::<_, Option<Timestamp>>(1).filter(|_| is_ranged), last.get(0)).to_string()
         });
-        let keys: Vec<Uuid> = rows.iter().take(limit).map(|row| row.get(0)).collect();
-        let snapshots = try_join_all(keys.into_iter().map(|key| self.load(Find::Key(key), false))).await?;
+        let mut items = self.views(&rows[..rows.len().min(limit)]).await?;
         // An operation may have moved on since its key was found.
-        let still_matches = |it: &OperationView| {
+        items.retain(|it| {
             filter.state.is_none_or(|state| it.is(state))
                 && filter.disputed.is_none_or(|is| it.disputed == is)
-        };
-        Ok(Page { items: snapshots.iter().map(|it| it.view()).filter(still_matches).collect(), next_cursor })
+        });
+        Ok(Page { items, next_cursor })
+    }
+
+    /// The newest operations, up to [`Filter::DEFAULT_LIMIT`], whose id, natural key, purchase order or media buy is `text`.
+    pub async fn search(&self, tenants: &Tenants, text: &str) -> Result<Vec<OperationView>, Error> {
+        if !is_plain_text(text) {
+            return Ok(Vec::new());
+        }
+        let (names, size) = (tenant_names(tenants), Filter::DEFAULT_LIMIT as i32);
+        let params = [param(&names, Type::TEXT_ARRAY), param(&text, Type::TEXT), param(&size, Type::INT4)];
+        self.views(&self.store.db.query("select * from @.search($1, $2, $3)", &params).await?).await
+    }
+
+    /// The operations whose keys are these rows' first column.
+    async fn views(&self, rows: &[Row]) -> Result<Vec<OperationView>, Error> {
+        let loads = rows.iter().map(|row| self.load(Find::Key(row.get(0)), false));
+        Ok(try_join_all(loads).await?.iter().map(Snapshot::view).collect())
     }
 }
