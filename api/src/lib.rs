@@ -12,6 +12,7 @@
 
 mod auth;
 mod body;
+mod console;
 mod document;
 mod events;
 mod media_buys;
@@ -47,7 +48,16 @@ struct Shared {
     ledger: Ledger,
     directory: Arc<Directory>,
     intake: Intake,
+    /// A stranger's login form is read in a small room of its own, so that it cannot crowd out a buy.
+    login_intake: Intake,
     shutdown: CancellationToken,
+}
+
+impl Shared {
+    fn new(ledger: Ledger, directory: Arc<Directory>, shutdown: CancellationToken) -> Self {
+        let intake = Intake::new(MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_BYTES_IN_HAND);
+        Self { ledger, directory, intake, login_intake: Intake::new(16 << 10, 64, 1 << 20), shutdown }
+    }
 }
 
 type App = Arc<Shared>;
@@ -55,9 +65,8 @@ type App = Arc<Shared>;
 /// The API under `/v1`, the console under `/console`, `/openapi.json`, and the routes of
 /// [`monitoring_router`]. Once `shutdown` is cancelled, long waits answer with what is known.
 pub fn router(ledger: Ledger, directory: Arc<Directory>, shutdown: CancellationToken) -> Router {
-    let intake = Intake::new(MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_BYTES_IN_HAND);
-    let app = Arc::new(Shared { ledger: ledger.clone(), directory, intake, shutdown });
-    let api = Router::from(document::routes()).with_state(app);
+    let app = Arc::new(Shared::new(ledger.clone(), directory, shutdown));
+    let api = Router::from(document::routes()).merge(console::routes()).with_state(app);
     with_problems(api.merge(monitoring::router(ledger)))
 }
 

@@ -62,7 +62,18 @@ impl Shared {
 #[utoipa::path(
     put, path = "/v1/operations/{id}", tag = "operations",
     params(Id, Wait, ("traceparent" = Option<String>, Header, nullable = false, description = "W3C trace context, carried to the seller and the events")),
-    request_body = NewOperation,
+    request_body(content = NewOperation, example = json!({
+        "seller": "daily-news",
+        "natural_key": "order-1",
+        "request": {
+            "account": {"account_id": "acct-1"},
+            "brand": {"domain": "advertiser.example"},
+            "feed_version": "feed-1",
+            "purchases": [{"product_id": "display-1", "pricing_option_id": "cpm-usd", "budget": 1000}],
+            "start_time": "asap",
+            "end_time": "2099-01-01T00:00:00Z",
+        },
+    })),
     responses(
         (status = 201, description = "The operation is new", body = OperationView),
         (status = 200, description = "The same operation was staged before", body = OperationView),

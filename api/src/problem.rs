@@ -102,9 +102,10 @@ impl From<Error> for Problem {
 impl From<Rejection> for Problem {
     fn from(rejection: Rejection) -> Self {
         let (code, detail) = match rejection {
-            Rejection::TooLarge => {
-                ("body_too_large", format!("the body is over {} MiB", MAX_BODY_BYTES >> 20))
-            }
+            Rejection::TooLarge => (
+                "body_too_large",
+                format!("the body is over the limit, which for the API is {} MiB", MAX_BODY_BYTES >> 20),
+            ),
             Rejection::TooSlow => ("body_too_slow", "the body did not arrive in time".into()),
             Rejection::Broken => ("body_broken", "the body broke off".into()),
             Rejection::Busy => ("busy", "this process has no room now: repeat the request".into()),

@@ -12,6 +12,9 @@ use serde::de::DeserializeOwned;
 
 use crate::{MAX_WAIT, Problem};
 
+/// More than any route takes, so that some are left over and refused.
+const MAX_PARAMS: usize = 64;
+
 /// A route's variable steps. Bytes that are not text name nothing.
 pub(crate) struct Steps<T = String>(pub(crate) T);
 
@@ -25,23 +28,31 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Steps<T
 }
 
 /// The parameters of a query string or a form that have not been taken yet.
-#[derive(Default)]
 pub(crate) struct Params {
     rest: Vec<(String, String)>,
     known: Vec<&'static str>,
 }
 
-pub(crate) fn bad_query(detail: String) -> Problem {
+fn bad_query(detail: String) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_query", detail)
 }
 
 impl Params {
     pub(crate) fn parse(encoded: &[u8]) -> Self {
-        Self { rest: url::form_urlencoded::parse(encoded).into_owned().collect(), known: Vec::new() }
+        Self {
+            rest: url::form_urlencoded::parse(encoded).into_owned().take(MAX_PARAMS).collect(),
+            known: Vec::new(),
+        }
     }
 
     pub(crate) fn of(uri: &Uri) -> Self {
         Self::parse(uri.query().unwrap_or_default().as_bytes())
+    }
+
+    /// A browser sends a field that was left blank as an empty one.
+    pub(crate) fn without_blanks(mut self) -> Self {
+        self.rest.retain(|(_, value)| !value.trim().is_empty());
+        self
     }
 
     /// What `take` makes of a URL's parameters. One left over is refused: a misspelt filter would list everything.

@@ -3,8 +3,10 @@
 mod support;
 
 mod a2a;
+mod api;
 mod cli;
 mod config;
+mod console;
 mod crashes;
 mod database_access;
 mod demo;
@@ -18,6 +20,7 @@ mod official_seller;
 mod outages;
 mod recovery;
 mod retention;
+mod schemathesis;
 mod secrets;
 mod staging;
 mod tools;

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "not every test file needs every helper")]
 
+pub mod api;
 pub mod certificates;
 pub mod pooler;
 pub mod process;
@@ -72,4 +73,14 @@ pub async fn write_directly(world: &World, arguments: &[u8], deadline: Instant) 
         traceparent: None,
     };
     Client::new(world.seller.endpoint.clone()).write(write).await
+}
+
+/// Runs `ADCP_TEST_PYTHON` in an empty folder, and returns its output if it succeeds.
+pub async fn python(arguments: &[&str]) -> String {
+    let program = std::env::var_os("ADCP_TEST_PYTHON").expect("ADCP_TEST_PYTHON is not set");
+    let (mut command, folder) = (tokio::process::Command::new(program), tempfile::tempdir().unwrap());
+    let output = command.args(arguments).current_dir(&folder).kill_on_drop(true).output().await.unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{text}");
+    text
 }

@@ -1,0 +1,7 @@
+//! The HTTP API, over real sockets.
+
+mod events;
+mod lists;
+mod monitoring;
+mod operations;
+mod refusals;
