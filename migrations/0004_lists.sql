@@ -56,6 +56,8 @@ set enable_seqscan = off
 set enable_bitmapscan = off
 set enable_hashjoin = off
 set enable_mergejoin = off
+set enable_incremental_sort = off
+set enable_sort = on
 set max_parallel_workers_per_gather = 0
 set jit = off
 as $$
@@ -78,8 +80,20 @@ declare
              else '(s.state, s.key) < (f.state, $11)' end,
         newest);
     query text;
+    few uuid[];
 begin
-    if only_media_buy is not null or only_disputed then
+    -- A blanket order is walked until the page is full, which is long if few of its operations pass the
+    -- other filters. So if few operations at all pass those, they are the ones to walk.
+    if only_purchase_order is not null and not ranged and coalesce(only_seller, only_tool, only_state) is not null
+       and exists (select from operations o where o.purchase_order_ref = only_purchase_order offset 2000) then
+        few := array(
+            select s.key from facets(only_tenants, only_seller, only_tool, only_state) f,
+            lateral (select s.key from states s
+                     where (s.tenant, s.seller, s.tool, s.state) = (f.tenant, f.seller, f.tool, f.state) offset 0) s
+            limit 5000);
+    end if;
+
+    if only_media_buy is not null or only_disputed or cardinality(few) < 5000 then
         query := format(
             'with found as materialized (select s.key, s.settled_at from states s where %s and %s)
              select s.key, s.settled_at from found s
@@ -87,7 +101,8 @@ begin
                  select from operations o
                  where o.key = s.key and ($5 is null or o.natural_key = $5) and ($7 is null or o.purchase_order_ref = $7))
              order by %s limit $12',
-            case when only_media_buy is null then 's.disputed' else 'true' end, wanted, newest);
+            case when only_media_buy is not null then 'true' when only_disputed then 's.disputed' else 's.key = any ($13)' end,
+            wanted, newest);
     elsif only_natural_key is not null or only_purchase_order is not null then
         query := format(
             'select o.key, s.settled_at
@@ -102,6 +117,8 @@ begin
     elsif not ranged and only_tenants is null and coalesce(only_seller, only_tool, only_state) is null then
         query := format('select s.key, s.settled_at from states s where %s order by %s limit $12', wanted, newest);
     else
+        -- The planner takes every facet for an average one, and would sort a large one whole.
+        perform set_config('enable_sort', 'off', true);
         -- Only the facets with the newest first rows can reach the page.
         query := format(
             'select s.key, s.settled_at
@@ -113,7 +130,7 @@ begin
             in_facet, newest);
     end if;
     return query execute query using only_tenants, only_seller, only_tool, only_state, only_natural_key,
-        only_media_buy, only_purchase_order, only_disputed, settled_from, below_time, below_key, size;
+        only_media_buy, only_purchase_order, only_disputed, settled_from, below_time, below_key, size, few;
 end
 $$;
 
@@ -146,6 +163,7 @@ set enable_seqscan = off
 set enable_bitmapscan = off
 set enable_hashjoin = off
 set enable_mergejoin = off
+set enable_incremental_sort = off
 set max_parallel_workers_per_gather = 0
 set jit = off
 as $$

@@ -27,7 +27,7 @@ pub struct Overview {
 
 impl Overview {
     /// Counting stops here for each queue, so that a backlog cannot slow the page that reports it.
-    pub const MAX_COUNT: u64 = 50_000;
+    pub const MAX_COUNT: u64 = 10_000;
 }
 
 /// One seller's operations in one open state.

@@ -14,6 +14,11 @@ use crate::support::{
     world::principals,
 };
 
+/// Makes one purchase order so large that lists take another way to it. The added rows have no state, so none is listed.
+const BLANKET_ORDER: &str = "
+    insert into @.operations (key, tenant, id, seller, natural_key, request_key_digest, purchase_order_ref, created_at, binding, secrets)
+    select gen_random_uuid(), 'other', n, 'news', n, gen_random_uuid(), 'sync-1', now(), '', '' from generate_series(1, 2100) n";
+
 /// Operations of two tenants, sellers and tools, in the order of staging, none of which will move.
 async fn populate(world: &World, random: &mut StdRng) -> Vec<OperationView> {
     let mut radio = world.seller.clone();
@@ -76,7 +81,10 @@ async fn any_mix_of_filters_pages_through_exactly_its_operations_newest_first() 
     let several = Tenants::Named(vec!["globex".into(), "acme".into(), "acme".into(), "initech".into()]);
     let scopes = [Tenants::All, Tenants::one("acme"), several];
     let mut found = 0;
-    for _ in 0..300 {
+    for round in 0..300 {
+        if round == 150 {
+            world.sql(BLANKET_ORDER).await;
+        }
         let (like, other) = (all.choose(random).unwrap(), all.choose(random).unwrap());
         let (tenants, limit) = (scopes.choose(random).unwrap(), random.random_range(1..12));
         let mut maybe = |chance| random.random_bool(chance);
