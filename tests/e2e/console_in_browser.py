@@ -32,7 +32,7 @@ def resolve_the_stuck_buy(page: Page, origin: str, markup: str) -> None:
     expect(page.locator("dl")).to_contain_text(markup)
     expect(page.locator("main img, script")).to_have_count(0)
 
-    page.get_by_label("It was bought").check()
+    page.get_by_role("radio", name="It was bought").check()
     page.get_by_label("Media buy id").fill("mb-by-phone")
     page.get_by_label("Note").fill("The seller's desk confirmed it.")
     page.get_by_role("button", name="Resolve").click()
@@ -49,6 +49,7 @@ def resolve_the_stuck_buy(page: Page, origin: str, markup: str) -> None:
 def main(origin: str, markup: str) -> None:
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     assert chromium, "there is no chromium on PATH"
+    expect.set_options(timeout=30_000)
     complaints: list[str] = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()

@@ -184,10 +184,10 @@ fn resume_form(visit: &Visit, operation: &OperationView, pause: &PauseView, draf
     let fields = html! {
         input type="hidden" name="generation" value=(pause.generation);
         label {
-            "Input" small { "A JSON object. Its members take their place in the frozen request." }
+            "Input " small { "A JSON object. Its members take their place in the frozen request." }
             textarea.code name="input" rows="4" required spellcheck="false" { (draft.input.as_deref().unwrap_or_default()) }
         }
-        label { "Recovery key" small { "Only if it was staged with one." } input type="password" name="recovery_key" autocomplete="off"; }
+        label { "Recovery key " small { "Only if it was staged with one." } input type="password" name="recovery_key" autocomplete="off"; }
         button.primary { "Send the answer" }
     };
     form(visit, operation, "resume", fields)
@@ -217,11 +217,11 @@ fn resolve_fields(operation: &OperationView, draft: &Draft) -> Markup {
                 }
             }
             @if is_purchase(operation) {
-                label { "Media buy id" small { "If it was bought." } input name="media_buy_id" value=[&draft.media_buy_id] autocomplete="off"; }
+                label { "Media buy id " small { "If it was bought." } input name="media_buy_id" value=[&draft.media_buy_id] autocomplete="off"; }
             }
         }
         label {
-            "Note" small { "How you know. The timeline keeps it." }
+            "Note " small { "How you know. The timeline keeps it." }
             textarea name="note" rows="2" required { (draft.note.as_deref().unwrap_or_default()) }
         }
         .buttons {

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use adcp_ledger_core::{Filter, OperationView, Overview, Queue, SellerHealth, State};
+use adcp_ledger_core::{Filter, OperationView, Overview, Queue, SellerHealth, State, Tenants};
 use maud::{Markup, html};
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
 
 const OPERATIONS: &str = "/console/operations";
 const PAUSED: [State; 2] = [State::InputRequired, State::AuthRequired];
+const NEED_A_PERSON: [State; 3] = [State::NeedsReview, State::InputRequired, State::AuthRequired];
 const IN_DOUBT: [State; 2] = [State::DispatchUncertain, State::TerminalResultPending];
 
 /// How many operations of each kind the page names. Its tiles lead to the rest.
@@ -32,14 +33,20 @@ pub(super) async fn page(visit: Visit) -> Page {
     let overview = ledger.overview(&tenants).await?;
     let queues: Vec<_> = overview.queues.iter().collect();
     let disputed = overview.sellers.iter().map(|it| it.disputed).sum();
-    let in_state = |state| (count(&queues, &[state]), Filter { state: Some(state), ..Filter::default() });
-    let kinds =
-        [(disputed, Filter { disputed: Some(true), ..Filter::default() }), in_state(State::NeedsReview)];
-    let (mut waiting, mut total) = (Vec::new(), 0);
-    for (count, filter) in kinds.into_iter().chain(PAUSED.map(in_state)).filter(|(count, _)| *count > 0) {
-        waiting.extend(ledger.list(&tenants, &Filter { limit: Some(NAMED_PER_KIND), ..filter }).await?.items);
-        total += count;
+    let mut waiting = Vec::new();
+    let few = Filter { limit: Some(NAMED_PER_KIND), ..Filter::default() };
+    if disputed > 0 {
+        waiting = ledger.list(&tenants, &Filter { disputed: Some(true), ..few.clone() }).await?.items;
     }
+    for state in NEED_A_PERSON {
+        let owners: Vec<_> =
+            queues.iter().filter(|it| it.state == state.as_str()).map(|it| it.tenant.clone()).collect();
+        if !owners.is_empty() {
+            let filter = Filter { state: Some(state), ..few.clone() };
+            waiting.extend(ledger.list(&Tenants::Named(owners), &filter).await?.items);
+        }
+    }
+    let total = disputed + count(&queues, &NEED_A_PERSON);
     let warnings = warnings(&visit, &overview);
     let content = html! {
         .heading {
