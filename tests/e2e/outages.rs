@@ -250,3 +250,21 @@ async fn a_resume_that_is_begun_just_as_the_database_goes_away_is_sent_when_it_i
     world.ends("pause-1", State::Completed, 1).await;
     assert_eq!(world.sandbox.totals().resumes, 1);
 }
+
+#[tokio::test]
+async fn a_statement_that_its_caller_gave_up_on_stops_at_the_server() {
+    let world = quiet(postgres().url()).start().await;
+    world.buy("sync-1").await;
+    world.sql("alter table @.history rename to kept; create view @.history as select kept.* from @.kept, pg_sleep(600)").await;
+    let running =
+        "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and query like '%SCHEMA%'";
+    let running = running.replace("SCHEMA", &world.options.schema);
+    let reaches = async |count| {
+        eventually("the statement", async || (world.sql(&running).await == count).then_some(())).await
+    };
+    tokio::select! {
+        history = world.ledger.history(&world.buyer, "sync-1") => panic!("it ended: {history:?}"),
+        () = reaches("1") => {}
+    }
+    reaches("0").await;
+}

@@ -114,7 +114,11 @@ impl deadpool_postgres::Connect for Connector {
         Box::pin(async {
             let (client, connection) = self.connect().await?;
             // A broken connection is reported by the query that meets it.
-            Ok((client, tokio::spawn(async { drop(connection.await) })))
+            let task = tokio::spawn(async { drop(connection.await) });
+            // Without this a statement that we have given up on runs to its end, and retries pile up
+            // behind it. A cancel request would not do: it also cuts short a commit's wait for the standby.
+            drop(client.batch_execute("set client_connection_check_interval = '2s'").await);
+            Ok((client, task))
         })
     }
 }
