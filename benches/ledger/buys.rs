@@ -16,13 +16,6 @@ use crate::{
 
 pub const ALL_ROLES: &str = "api,receiver,worker";
 
-/// An authenticated request to the API.
-pub fn request(deployment: &Deployment<'_>, method: &str, path: &str, body: &[u8]) -> Result<Vec<u8>> {
-    let bearer = format!("Bearer {TOKEN}");
-    let headers = [("authorization", &*bearer), ("content-type", "application/json")];
-    http::request(method, (deployment.api, path), headers, body)
-}
-
 /// Each client waits for its buy to settle before it places the next. The clock stops at the last acknowledgement.
 pub async fn round(
     deployment: &Deployment<'_>,
@@ -30,8 +23,11 @@ pub async fn round(
     batch: &Batch,
     order: impl Fn(&str) -> NewOperation,
 ) -> Result<Round> {
+    let bearer = format!("Bearer {TOKEN}");
+    let headers = [("authorization", &*bearer), ("content-type", "application/json")];
     let put = |id: String| {
-        request(deployment, "PUT", &format!("/v1/operations/{id}?wait=30"), &serde_json::to_vec(&order(&id))?)
+        let path = format!("/v1/operations/{id}?wait=30");
+        http::request("PUT", (deployment.api, &path), headers, &serde_json::to_vec(&order(&id))?)
     };
     let requests = Arc::new(batch.ids().map(put).collect::<Result<Vec<_>>>()?);
     let work = async {
