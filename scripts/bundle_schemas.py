@@ -92,9 +92,7 @@ def write(release: str, folder: Path) -> None:
     manifest = bundle.load("manifest.json")
     tools = {}
     for name, tool in manifest["tools"].items():
-        if tool.get("mutating") and "idempotency_key" in bundle.load(tool["request_schema"]).get(
-            "required", []
-        ):
+        if tool.get("mutating") and "idempotency_key" in bundle.load(tool["request_schema"]).get("required", []):
             request, response = bundle.add(tool["request_schema"]), bundle.add(tool["response_schema"])
             tools[name] = {
                 "request": request,
