@@ -122,7 +122,7 @@ impl Ledger {
         crate::failpoint::crash("after-claim");
         // The commit that begins an attempt checks this itself.
         if work != Work::Send
-            && let Some(until) = self.account_held_until(&snapshot.binding).await?
+            && let Some(until) = self.store.held_until(&snapshot.binding, false).await?
         {
             return self.block(snapshot, Reason::SellerBusy, Some(until), None).await.map(drop);
         }

@@ -145,8 +145,7 @@ impl Ledger {
             }
             snapshot = self.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
             if sends && let Input::Begin { account_held_until, .. } = input.to_mut() {
-                let account = snapshot.binding.account_digest();
-                *account_held_until = self.store.holdbacks.until(&self.store.db, account, true).await?;
+                *account_held_until = self.store.held_until(&snapshot.binding, true).await?;
             }
         }
     }

@@ -16,7 +16,6 @@ use tracing::Instrument;
 use crate::{
     AccessError, Callbacks, Caller, Error, Ledger, OperationView, Reason, Role, State,
     apply::Change,
-    binding::Binding,
     freeze::within,
     machine::{Action, Channel, Input, Purpose, Verdict},
     peers::Peer,
@@ -305,10 +304,6 @@ impl Ledger {
         let policy = self.policy(&snapshot.binding).await;
         let change = Change { detail, ..Change::new(Input::Blocked { reason, until }) };
         Ok(self.apply(snapshot, &policy, &change).await?.snapshot)
-    }
-
-    pub(crate) async fn account_held_until(&self, binding: &Binding) -> Result<Option<Timestamp>, Error> {
-        self.store.holdbacks.until(&self.store.db, binding.account_digest(), false).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! Accounts that a seller has asked us to leave alone.
 //!
-//! The commit that begins an attempt checks the table itself. Reads of the seller consult a copy of
+//! The commit that begins an attempt checks the table itself. Polls consult a copy of
 //! it, so that a flood of polls does not cost a query each.
 
 use std::{collections::HashMap, time::Duration};
@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use tokio::{sync::Mutex, time::Instant};
 use uuid::Uuid;
 
-use super::Database;
-use crate::Error;
+use super::Store;
+use crate::{Error, binding::Binding};
 
 /// A seller asks for a second at the least, so a copy this old misses little of it.
 const COPY_LIFETIME: Duration = Duration::from_millis(50);
@@ -27,21 +27,23 @@ impl Holdbacks {
     pub(crate) async fn forget(&self) {
         *self.0.lock().await = None;
     }
+}
 
-    /// Until when an account is held back, as of a moment ago or, with `exactly`, as of this call.
-    pub(crate) async fn until(
+impl Store {
+    /// Until when an operation's account is held back, as of a moment ago or, with `exactly`, as of this call.
+    pub(crate) async fn held_until(
         &self,
-        db: &Database,
-        account: Uuid,
+        binding: &Binding,
         exactly: bool,
     ) -> Result<Option<Timestamp>, Error> {
         let (called_at, allowance) = (Instant::now(), if exactly { Duration::ZERO } else { COPY_LIFETIME });
-        let mut copy = self.0.lock().await;
+        let mut copy = self.holdbacks.0.lock().await;
         if copy.as_ref().is_none_or(|copy| copy.asked_at + allowance < called_at) {
             let asked_at = Instant::now();
-            let rows = db.query("select account, until from @.holdbacks where until > now()", &[]).await?;
+            let rows =
+                self.db.query("select account, until from @.holdbacks where until > now()", &[]).await?;
             *copy = Some(Held { asked_at, until: rows.iter().map(|row| (row.get(0), row.get(1))).collect() });
         }
-        Ok(copy.as_ref().and_then(|copy| copy.until.get(&account)).copied())
+        Ok(copy.as_ref().and_then(|copy| copy.until.get(&binding.account_digest())).copied())
     }
 }

@@ -201,7 +201,7 @@ impl Ledger {
             Err(AccessError::Unavailable(why)) => return Err(Error::Unavailable(why)),
             Err(denial) => return Ok(Round::unasked(format!("not authorized: {denial}"), None)),
         };
-        if let Some(until) = self.account_held_until(binding).await? {
+        if let Some(until) = self.store.held_until(binding, true).await? {
             return Ok(Round::unasked(
                 "the seller has asked us to leave the account alone for now",
                 Some(until),
