@@ -91,9 +91,10 @@ impl Ledger {
                 items.push(HistoryItem {
                     version: row.get(0),
                     at: row.get(1),
+                    // A first attempt can share its caller's staging commit.
+                    source: if kind == "attempt" { "ledger".into() } else { stored.source.to_string() },
                     kind: kind.into(),
                     note: note.into(),
-                    source: stored.source.to_string(),
                     state: stored.state.to_string(),
                     actor: stored.actor.as_deref().map(Into::into),
                     detail: detail.take().map(Into::into),
