@@ -21,7 +21,11 @@ use axum::{
     routing::get,
 };
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+
+/// A database behind a pooler can be down without refusing anything. The seller gets its 503 before its own timeout.
+const ANSWER_WITHIN: std::time::Duration = std::time::Duration::from_secs(8);
 
 /// The largest callback, as the protocol sets it.
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -65,13 +69,7 @@ async fn receive(State((ledger, intake)): State<(Ledger, Intake)>, request: Requ
         return ([(header::ALLOW, "POST")], refuse(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"))
             .into_response();
     }
-    let route = match head.uri.path().split('/').collect::<Vec<_>>()[..] {
-        ["", "adcp", "webhook", task_type, agent_id, operation_id] => {
-            Route { task_type: Some(task_type), agent_id, operation_id }
-        }
-        ["", "a2a", "push", agent_id, operation_id] => Route { task_type: None, agent_id, operation_id },
-        _ => return refuse(StatusCode::NOT_FOUND, "not_found"),
-    };
+    let Some(route) = route_of(head.uri.path()) else { return refuse(StatusCode::NOT_FOUND, "not_found") };
     let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let is = |wanted: &str| {
         content_type
@@ -85,7 +83,10 @@ async fn receive(State((ledger, intake)): State<(Ledger, Intake)>, request: Requ
     let size = body.size_hint().upper();
     let needs_room =
         size.is_none_or(|size| (SMALL_BODY_BYTES as u64 + 1..=MAX_BODY_BYTES as u64).contains(&size));
-    if needs_room && let Err(receipt) = ledger.check_route(route).await {
+    if needs_room
+        && let Err(receipt) =
+            timeout(ANSWER_WITHIN, ledger.check_route(route)).await.unwrap_or(Err(Receipt::Retry))
+    {
         return answer(receipt);
     }
     let received = match intake.read(body).await {
@@ -93,7 +94,30 @@ async fn receive(State((ledger, intake)): State<(Ledger, Intake)>, request: Requ
         Err(Rejection::Busy) => return refuse(StatusCode::SERVICE_UNAVAILABLE, "busy"),
         Err(rejection) => return refuse(rejection.status(), "body_refused"),
     };
-    answer(ledger.receive(route, &head.headers, received.body.clone()).await)
+    let mut receiving = Box::pin(async move {
+        let received = received;
+        match route_of(head.uri.path()) {
+            Some(route) => ledger.receive(route, &head.headers, received.body.clone()).await,
+            None => Receipt::NotFound,
+        }
+    });
+    answer(timeout(ANSWER_WITHIN, &mut receiving).await.unwrap_or_else(|_| {
+        // It runs on, keeping its room, so that a slow key fetch is done by the time of the retry.
+        tokio::spawn(receiving);
+        Receipt::Retry
+    }))
+}
+
+fn route_of(path: &str) -> Option<Route<'_>> {
+    match path.split('/').collect::<Vec<_>>()[..] {
+        ["", "adcp", "webhook", task_type, agent_id, operation_id] => {
+            Some(Route { task_type: Some(task_type), agent_id, operation_id })
+        }
+        ["", "a2a", "push", agent_id, operation_id] => {
+            Some(Route { task_type: None, agent_id, operation_id })
+        }
+        _ => None,
+    }
 }
 
 fn answer(receipt: Receipt) -> Response {
