@@ -24,8 +24,8 @@ use crate::{
 /// Callbacks come first, while the nonces are fresh.
 const RATES: [&str; 3] = [CALLBACKS, LIFECYCLES, BUYS];
 const FILLED_AT_ONCE: usize = 50_000;
-/// At default timings, the mean wait between polls of an operation that is over two hours old.
-const POLL_SECONDS: usize = 15 * 60 + 30;
+/// At default timings, the mean wait between polls of an operation that is over eight hours old.
+const POLL_SECONDS: usize = 60 * 60 + 30;
 
 async fn rate(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
     match name {
