@@ -2,11 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
-use tokio::{
-    sync::{mpsc, oneshot},
-    time::{Instant, sleep_until},
-};
+use futures_util::future::join_all;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use uuid::Uuid;
 
 use super::Database;
@@ -18,8 +15,6 @@ const MAX_BYTES: usize = 2 << 20;
 /// A batch that takes longer than this, on a lock or a large payload, stops holding up the next.
 const PATIENCE: Duration = Duration::from_millis(25);
 const MAX_IN_FLIGHT: usize = 4;
-/// One backend uses one core, so a queue this long does not wait for the batch in flight.
-const SECOND_LANE_JOBS: usize = 10;
 
 /// Work that can be done many at a time in one statement.
 pub(crate) trait Job: Sized + Send + Sync + 'static {
@@ -61,48 +56,40 @@ impl<J: Job> Batcher<J> {
 }
 
 async fn collect<J: Job>(db: Arc<Database>, mut queue: mpsc::Receiver<(J, Answer<J>)>) {
-    let (mut flights, mut waiting) = (FuturesUnordered::new(), Vec::new());
-    let (mut is_open, mut overdue_at) = (true, Instant::now());
-    while is_open || !waiting.is_empty() || !flights.is_empty() {
-        let has_lane = !waiting.is_empty() && flights.len() < MAX_IN_FLIGHT;
-        let is_worth_a_backend = flights.len() == 1 && waiting.len() >= SECOND_LANE_JOBS;
-        if has_lane && (flights.is_empty() || is_worth_a_backend || overdue_at <= Instant::now()) {
-            // Callers that are ready to run are about to queue; letting them costs a lone caller no wait.
-            tokio::task::yield_now().await;
-            while waiting.len() < MAX_JOBS
-                && let Ok(next) = queue.try_recv()
-            {
-                waiting.push(next);
-            }
-            let (jobs, answers) = take_batch(&mut waiting);
-            if !jobs.is_empty() {
-                flights.push(run(&db, jobs, answers));
-                overdue_at = Instant::now() + PATIENCE;
-            }
+    let lanes = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
+    let mut waiting = Vec::new();
+    while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_JOBS).await > 0 {
+        let Ok(lane) = lanes.clone().acquire_owned().await else { return };
+        // Callers that are ready to run are about to queue; letting them costs a lone caller no wait.
+        tokio::task::yield_now().await;
+        while waiting.len() < MAX_JOBS
+            && let Ok(next) = queue.try_recv()
+        {
+            waiting.push(next);
         }
-        let room = MAX_JOBS.saturating_sub(waiting.len());
-        tokio::select! {
-            biased;
-            Some(()) = flights.next() => {}
-            count = queue.recv_many(&mut waiting, room), if is_open && room > 0 => is_open = count > 0,
-            () = sleep_until(overdue_at), if room < MAX_JOBS && flights.len() < MAX_IN_FLIGHT => {}
-            else => {}
+        // A caller that has given up was promised nothing.
+        waiting.retain(|(_, answer)| !answer.is_closed());
+
+        let (mut taken, mut bytes) = (HashSet::new(), 0);
+        let fits = |(job, _): &mut (J, Answer<J>)| {
+            let fits = (bytes == 0 || bytes + job.bytes() <= MAX_BYTES)
+                && job.exclusive().all(|id| taken.insert(id));
+            bytes += if fits { job.bytes() } else { 0 };
+            fits
+        };
+        let (jobs, answers): (Vec<_>, Vec<_>) = waiting.extract_if(.., fits).unzip();
+        if jobs.is_empty() {
+            continue;
+        }
+        let db = db.clone();
+        let mut flight = Box::pin(async move {
+            run(&db, jobs, answers).await;
+            drop(lane);
+        });
+        if tokio::time::timeout(PATIENCE, &mut flight).await.is_err() {
+            tokio::spawn(flight);
         }
     }
-}
-
-/// The waiting jobs that can go together. It takes at least one, unless every caller has given up.
-fn take_batch<J: Job>(waiting: &mut Vec<(J, Answer<J>)>) -> (Vec<J>, Vec<Answer<J>>) {
-    // A caller that has given up was promised nothing.
-    waiting.retain(|(_, answer)| !answer.is_closed());
-    let (mut taken, mut bytes) = (HashSet::new(), 0);
-    let fits = |(job, _): &mut (J, Answer<J>)| {
-        let fits =
-            (bytes == 0 || bytes + job.bytes() <= MAX_BYTES) && job.exclusive().all(|id| taken.insert(id));
-        bytes += if fits { job.bytes() } else { 0 };
-        fits
-    };
-    waiting.extract_if(.., fits).unzip()
 }
 
 async fn run<J: Job>(db: &Database, jobs: Vec<J>, answers: Vec<Answer<J>>) {
