@@ -64,8 +64,10 @@ async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
         for order in (2..12).map(|n| format!("sync-{n}")) {
             rotated.stage(&world.buyer, &order, world.order(&order)).await.unwrap();
             assert!(rotated.dispatch(&world.buyer, &order, None).await.unwrap().settled);
-            let claim = rotated.claim_events(TENANT, 10, Duration::ZERO).await.unwrap();
-            assert_eq!(rotated.release_events(TENANT, claim.lease).await.unwrap(), 10);
+            // A claim passes over the rows that a reseal has locked, so it may have to wait, and come short.
+            let claim = rotated.claim_events(TENANT, 10, Duration::from_secs(30)).await.unwrap();
+            assert!(!claim.events.is_empty());
+            assert_eq!(rotated.release_events(TENANT, claim.lease).await.unwrap(), claim.events.len());
         }
     };
     assert!(tokio::join!(rotated.reseal(), live_work).0.unwrap() > 1500);
