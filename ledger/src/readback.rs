@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_protocol::{client::Client, json};
+use adcp_ledger_protocol::{Tool, client::Client, json};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -109,13 +109,13 @@ impl Ledger {
         mut keys: HashSet<Uuid>,
         peer: &Peer,
     ) -> Result<Vec<Seeker>, Error> {
-        let sql = "select key from @.states where (tenant, seller) = ($1, $2)
-                   and tool in ('buy_products', 'accept_proposal', 'create_media_buy')
+        let sql = "select key from @.states where (tenant, seller) = ($1, $2) and tool = any ($4)
                    and state in ('dispatch-uncertain', 'terminal-result-pending', 'needs-review') limit $3";
         let params = [
             param(&binding.tenant, Type::TEXT),
             param(&binding.seller, Type::TEXT),
             param(&MAX_BYSTANDERS, Type::INT8),
+            param(&Tool::PURCHASES, Type::TEXT_ARRAY),
         ];
         keys.extend(self.store.db.query(sql, &params).await?.iter().map(|row| row.get::<_, Uuid>(0)));
         let seeker = |key| async move {
@@ -172,13 +172,14 @@ impl Ledger {
 
     async fn belongs_to_another(&self, snapshot: &Snapshot, media_buy_id: &str) -> Result<bool, Error> {
         let sql = "select from @.states where media_buy_id = $1 and (tenant, seller) = ($2, $3) and key <> $4
-                   and tool in ('buy_products', 'accept_proposal', 'create_media_buy') limit 1";
+                   and tool = any ($5) limit 1";
         let binding = &snapshot.binding;
         let params = [
             param(&media_buy_id, Type::TEXT),
             param(&binding.tenant, Type::TEXT),
             param(&binding.seller, Type::TEXT),
             param(&snapshot.key, Type::UUID),
+            param(&Tool::PURCHASES, Type::TEXT_ARRAY),
         ];
         Ok(!self.store.db.query(sql, &params).await?.is_empty())
     }

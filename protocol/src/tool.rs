@@ -45,8 +45,6 @@ const NOT_IDENTITY: &[&str] = &[
     "warnings",
 ];
 
-const PURCHASES: &[&str] = &["buy_products", "accept_proposal", "create_media_buy"];
-
 /// A tool that mutates and requires an idempotency key, as one release defines it.
 #[derive(Deserialize)]
 pub struct Tool {
@@ -61,6 +59,9 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// The tools whose success creates a media buy.
+    pub const PURCHASES: &[&str] = &["buy_products", "accept_proposal", "create_media_buy"];
+
     pub(crate) fn place(&mut self, name: &str, release: Release) {
         (self.name, self.release) = (name.into(), release);
     }
@@ -77,7 +78,7 @@ impl Tool {
 
     /// Whether success creates a media buy.
     pub fn is_purchase(&self) -> bool {
-        PURCHASES.contains(&self.name())
+        Self::PURCHASES.contains(&self.name())
     }
 
     /// Whether the request schema declares this top-level member.
