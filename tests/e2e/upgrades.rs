@@ -164,7 +164,7 @@ async fn a_schema_with_more_columns_tables_and_migrations_is_used_and_kept() {
 }
 
 #[tokio::test]
-async fn a_schema_that_needs_a_newer_release_is_not_ready() {
+async fn a_schema_that_needs_a_newer_release_is_not_ready_and_stops_a_worker() {
     let world = quiet().start().await;
     world.sql("insert into @.migrations select max(version) + 1, max(version) + 1 from @.migrations").await;
     let error = world.ledger.ready().await.unwrap_err().to_string();
@@ -172,4 +172,7 @@ async fn a_schema_that_needs_a_newer_release_is_not_ready() {
     let receiver = crate::support::process::Api::new(world.start_replica().await);
     assert_eq!(receiver.get("/readyz").await.0, 503);
     assert_eq!(world.ledger.migrate().await.unwrap_err().to_string(), error);
+    let worker = adcp_ledger_worker::Worker::new(world.fresh()).run(world.shutdown.clone());
+    tokio::time::timeout(std::time::Duration::from_secs(20), worker).await.unwrap();
+    assert!(!world.shutdown.is_cancelled());
 }

@@ -14,6 +14,7 @@
 mod due;
 mod prune;
 mod publish;
+mod schema;
 mod sink;
 mod trouble;
 mod watch;
@@ -72,9 +73,12 @@ impl Worker {
         self
     }
 
-    /// Works until `shutdown`, then finishes the calls in flight. It rides out database outages.
+    /// Works until `shutdown`, then finishes the calls in flight. It rides out database outages,
+    /// but also ends if the schema is migrated to one that this release may not use.
     pub async fn run(self, shutdown: CancellationToken) {
+        let shutdown = shutdown.child_token();
         tokio::join!(
+            schema::run(&self.ledger, &shutdown),
             due::run(&self.ledger, &shutdown),
             publish::run(&self.ledger, &self.sinks, self.max_event_attempts, &shutdown),
             watch::run(&self.ledger, &shutdown),
