@@ -1,9 +1,12 @@
 //! Shared round trips: whatever queues while one batch is in flight goes in the next.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep},
+};
 use uuid::Uuid;
 
 use super::Database;
@@ -12,6 +15,8 @@ use crate::Error;
 const MAX_QUEUED: usize = 8192;
 const MAX_JOBS: usize = 256;
 const MAX_BYTES: usize = 2 << 20;
+/// This many jobs are worth a second batch, which the server works on while the first waits for the disk.
+const CROWD: usize = 12;
 /// A batch that takes longer than this, on a lock or a large payload, stops holding up the next.
 const PATIENCE: Duration = Duration::from_millis(25);
 const MAX_IN_FLIGHT: usize = 4;
@@ -56,40 +61,50 @@ impl<J: Job> Batcher<J> {
 }
 
 async fn collect<J: Job>(db: Arc<Database>, mut queue: mpsc::Receiver<(J, Answer<J>)>) {
-    let lanes = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
-    let mut waiting = Vec::new();
-    while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_JOBS).await > 0 {
-        let Ok(lane) = lanes.clone().acquire_owned().await else { return };
-        // Callers that are ready to run are about to queue; letting them costs a lone caller no wait.
-        tokio::task::yield_now().await;
-        while waiting.len() < MAX_JOBS
-            && let Ok(next) = queue.try_recv()
-        {
-            waiting.push(next);
-        }
-        // A caller that has given up was promised nothing.
-        waiting.retain(|(_, answer)| !answer.is_closed());
-
-        let (mut taken, mut bytes) = (HashSet::new(), 0);
-        let fits = |(job, _): &mut (J, Answer<J>)| {
-            let fits = (bytes == 0 || bytes + job.bytes() <= MAX_BYTES)
-                && job.exclusive().all(|id| taken.insert(id));
-            bytes += if fits { job.bytes() } else { 0 };
-            fits
+    let (mut waiting, mut flights) = (Vec::new(), FuturesUnordered::new());
+    let mut patience = pin!(sleep(PATIENCE));
+    loop {
+        let may_start = match flights.len() {
+            0 => true,
+            1 if waiting.len() >= CROWD => true,
+            MAX_IN_FLIGHT => false,
+            _ => patience.deadline() <= Instant::now(),
         };
-        let (jobs, answers): (Vec<_>, Vec<_>) = waiting.extract_if(.., fits).unzip();
-        if jobs.is_empty() {
+        if may_start && !waiting.is_empty() {
+            while waiting.len() < MAX_JOBS
+                && let Ok(next) = queue.try_recv()
+            {
+                waiting.push(next);
+            }
+            let (jobs, answers) = take_batch(&mut waiting);
+            if !jobs.is_empty() {
+                flights.push(run(&db, jobs, answers));
+                patience.as_mut().reset(Instant::now() + PATIENCE);
+            }
             continue;
         }
-        let db = db.clone();
-        let mut flight = Box::pin(async move {
-            run(&db, jobs, answers).await;
-            drop(lane);
-        });
-        if tokio::time::timeout(PATIENCE, &mut flight).await.is_err() {
-            tokio::spawn(flight);
+        let room = MAX_JOBS - waiting.len();
+        tokio::select! {
+            biased;
+            Some(()) = flights.next() => {}
+            1.. = queue.recv_many(&mut waiting, room), if room > 0 => {}
+            () = &mut patience, if !waiting.is_empty() && flights.len() < MAX_IN_FLIGHT => {}
+            else => return,
         }
     }
+}
+
+fn take_batch<J: Job>(waiting: &mut Vec<(J, Answer<J>)>) -> (Vec<J>, Vec<Answer<J>>) {
+    // A caller that has given up was promised nothing.
+    waiting.retain(|(_, answer)| !answer.is_closed());
+    let (mut taken, mut bytes) = (HashSet::new(), 0);
+    let fits = |(job, _): &mut (J, Answer<J>)| {
+        let fits =
+            (bytes == 0 || bytes + job.bytes() <= MAX_BYTES) && job.exclusive().all(|id| taken.insert(id));
+        bytes += if fits { job.bytes() } else { 0 };
+        fits
+    };
+    waiting.extract_if(.., fits).unzip()
 }
 
 async fn run<J: Job>(db: &Database, jobs: Vec<J>, answers: Vec<Answer<J>>) {
