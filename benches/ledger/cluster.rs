@@ -10,7 +10,12 @@ use tokio_postgres::{Client, NoTls};
 use crate::process::Pid;
 
 /// All else is PostgreSQL's default, which includes `fsync` and `synchronous_commit`.
-const TUNING: [&str; 2] = ["shared_buffers=1GB", "max_wal_size=4GB"];
+const TUNING: [&str; 3] = ["shared_buffers=1GB", "min_wal_size=2GB", "max_wal_size=4GB"];
+
+/// A server that has run for a while reuses its log files, and a new one stalls to make each. These
+/// are `min_wal_size` of them, so that it does not matter which contender goes first.
+const MAKE_LOG_FILES: &str =
+    "select pg_logical_emit_message(false, '', ''), pg_switch_wal() from generate_series(1, 128)";
 
 pub struct Cluster {
     /// For setting up and checking.
@@ -35,6 +40,8 @@ impl Cluster {
         let sql = connect(&url).await?;
         // A check of one round must not read a whole table, whatever the statistics say.
         sql.batch_execute("set enable_hashjoin = off; set enable_mergejoin = off; set jit = off").await?;
+        sql.batch_execute(MAKE_LOG_FILES).await?;
+        sql.batch_execute("checkpoint").await?;
         let backend = Pid(sql.query_one("select pg_backend_pid()", &[]).await?.get(0));
         let postmaster = backend.parent().context("the benchmark needs /proc")?;
         Ok(Self { sql, postgres, url, postmaster, dir })
