@@ -3,7 +3,7 @@
 //! Two parsers that disagree about a duplicate key can disagree about what was bought, so every
 //! outside document goes through [`parse`].
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value, map::Entry};
@@ -19,6 +19,10 @@ pub const MAX_BYTES: usize = 32 << 20;
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 const TYPICAL_BYTES: usize = 4096;
+
+/// They do not if any crate in the host's build turns on serde_json's `preserve_order`.
+static MAPS_SORT_THEIR_KEYS: LazyLock<bool> =
+    LazyLock::new(|| Map::from_iter(["b", "a"].map(|key| (key.into(), Value::Null))).keys().is_sorted());
 
 /// Why a document was refused. The text names a position and never quotes a value.
 #[derive(Debug, thiserror::Error)]
@@ -118,7 +122,7 @@ fn write_canonical(value: &Value, out: &mut Vec<u8>) {
         Value::Object(object) => {
             let members = object.iter().map(|(key, member)| (key.as_str(), member));
             // Byte order is UTF-16 order for ASCII keys, so the map is nearly always sorted already.
-            if object.keys().all(|key| key.is_ascii()) && object.keys().is_sorted() {
+            if *MAPS_SORT_THEIR_KEYS && object.keys().all(|key| key.is_ascii()) {
                 write_members(members, out);
             } else {
                 out.extend_from_slice(&canonical_object(members));
