@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::types::Type;
 
-use crate::{Error, Ledger, machine::Policy, store::param};
+use crate::{Error, Ledger, Tenants, machine::Policy, store::param};
 
 /// A fence outlives its expiry by this much, so that a callback verified just in time still meets it at its commit.
 const MARGIN: Duration = Duration::from_secs(60);
@@ -25,14 +25,23 @@ pub enum Chore {
     Holdbacks,
     /// Deletes the counts of refused callbacks for routes that have closed.
     Refusals,
+    /// Walks the queues. Finished work leaves dead entries in their indexes until the next vacuum, and
+    /// the first reader of each pays for marking it. This way that is not a person waiting for a page.
+    Queues,
     /// Drops the payloads of undisputed operations that settled longer ago than this.
     Operations(Duration),
 }
 
 impl Chore {
     /// The chores that lose nothing that a user could want.
-    pub const ROUTINE: [Self; 5] =
-        [Self::Fences, Self::FenceTallies, Self::SettlementTallies, Self::Holdbacks, Self::Refusals];
+    pub const ROUTINE: [Self; 6] = [
+        Self::Fences,
+        Self::FenceTallies,
+        Self::SettlementTallies,
+        Self::Holdbacks,
+        Self::Refusals,
+        Self::Queues,
+    ];
 }
 
 impl Ledger {
@@ -46,6 +55,7 @@ impl Ledger {
             Chore::SettlementTallies => ("compact_settlement_tallies(50000)", Duration::ZERO),
             Chore::Holdbacks => ("prune_holdbacks(age, 5000)", margin),
             Chore::Refusals => ("prune_refusals(age, 1000)", horizon),
+            Chore::Queues => return self.overview(&Tenants::All).await.map(|_| false),
             // Settlements are passed in the order of their times, and a commit may lag its time by the tolerance.
             Chore::Operations(age) => {
                 ("prune_operations(age, 500)", age.max(Policy::CLOCK_TOLERANCE + Duration::from_secs(1)))
