@@ -162,3 +162,20 @@ create table watches (
 
 create index watches_due on watches (tenant, seller, due_at) where due_at is not null;
 create index watches_by_facet on watches (tenant, seller, coalesce(status, ''), operation);
+
+-- How far each chore has come. A worker locks a chore's row for a step, and the others pass it by.
+create table chores (
+    name text primary key,
+    at   timestamptz not null default '-infinity',
+    key  uuid not null default '00000000-0000-0000-0000-000000000000'
+) with (fillfactor = 10);
+
+insert into chores (name) values ('fence_tallies'), ('settlement_tallies'), ('refusals'), ('operations');
+
+-- Operations that changed after pruning had passed them: late evidence, or a dispute that was closed.
+create table revisits (
+    key        uuid primary key,
+    changed_at timestamptz not null
+);
+
+create index revisits_by_age on revisits (changed_at);

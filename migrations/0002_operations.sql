@@ -7,28 +7,30 @@ language sql
 return case when current_setting('synchronous_commit') not in ('on', 'remote_apply')
             then set_config('synchronous_commit', 'on', true) end;
 
--- Commits a batch of decisions, at most one per operation, sorted by key. Each is written whole or
--- not at all: one that cannot be is named in `refused`, with the matching entry of `reasons`.
+-- The rows that `write` takes. Each begins with the key of the operation whose decision it is part of.
+create type decision as (
+    key uuid, version integer, tenant text, seller text, tool text, state text, due_at timestamptz,
+    settled_at timestamptz, disputed boolean, media_buy_id text, document text,
+    continuation bytea, result bytea, latest bytea, decided_at timestamptz);
+create type new_operation as (
+    key uuid, tenant text, id text, seller text, natural_key text, follows uuid, request_key_digest uuid,
+    purchase_order_ref text, created_at timestamptz, binding text, secrets bytea, request bytea);
+create type permit as (key uuid, account uuid);
+create type fence as (key uuid, id uuid, body uuid, scope uuid, expires_at timestamptz);
+create type entry as (key uuid, version integer, at timestamptz, entries text, evidence bytea);
+create type event as (key uuid, tenant text, id text, type text, subject text, body bytea);
+create type settlement as (
+    key uuid, tenant text, seller text, state text, media_buy_id text, watch_at timestamptz, status text);
+-- What few decisions do. A null leaves things as they are.
+create type side_effect as (
+    key uuid, request bytea, contested boolean, account uuid, held_until timestamptz, was_settled_at timestamptz);
+
+-- Commits a batch of decisions, at most one per operation. Each is written whole or not at all: one
+-- that cannot be is named in `refused`, with the matching entry of `reasons`. An empty list is null.
 create function write(
-    tolerance interval,
-    -- One entry per decision. Version 0 is a new operation.
-    keys uuid[], versions integer[], decided_ats timestamptz[], sending_accounts uuid[],
-    tenants text[], sellers text[], tools text[], new_states text[], due_ats timestamptz[],
-    settled_ats timestamptz[], settles boolean[], disputeds boolean[], media_buy_ids text[],
-    documents text[], continuations bytea[], results bytea[], latests bytea[],
-    entry_lists text[], evidences bytea[], watch_ats timestamptz[], watch_statuses text[],
-    -- One per new operation.
-    new_keys uuid[], new_tenants text[], new_ids text[], new_sellers text[], new_natural_keys text[],
-    new_follows uuid[], new_request_keys uuid[], new_purchase_orders text[], new_created_ats timestamptz[],
-    new_bindings text[], new_secrets bytea[], new_requests bytea[],
-    -- One per nonce or delivery key, sorted by id.
-    fence_keys uuid[], fence_ids uuid[], fence_bodies uuid[], fence_scopes uuid[], fence_expiries timestamptz[],
-    -- One per event.
-    event_keys uuid[], event_tenants text[], event_ids text[], event_types text[], event_subjects text[],
-    event_bodies bytea[],
-    -- One per decision with a rare side effect; null leaves things as they are.
-    rare_keys uuid[], rare_requests bytea[], rare_contesteds boolean[], rare_accounts uuid[],
-    rare_held_untils timestamptz[],
+    tolerance interval, first_decided timestamptz, last_decided timestamptz,
+    staged new_operation[], firsts decision[], moves decision[], permits permit[], new_fences fence[],
+    new_entries entry[], events event[], settlements settlement[], side_effects side_effect[],
     out now timestamptz, out refused uuid[], out reasons text[]
 )
 language plpgsql
@@ -43,98 +45,86 @@ set lock_timeout = '1s'
 as $$
 declare
     started timestamptz := clock_timestamp();
+    synchronous text := commit_synchronously();
     written uuid[];
-    fenced uuid[] := '{}';
+    fenced uuid[];
     lost uuid[];
 begin
-    reasons := array[commit_synchronously()];
-
     -- A decision made by a stale clock, or a send to an account that is held back, must be made again.
-    refused := array(
-        select d.key
-        from (select unnest(keys) as key, unnest(decided_ats) as at, unnest(sending_accounts) as account) d
-        where d.at not between started - tolerance and started + tolerance
-           or d.account is not null
-              and (select h.until from holdbacks h where h.account = d.account) > started);
+    refused := '{}';
+    if first_decided < started - tolerance or last_decided > started + tolerance then
+        refused := array(select d.key from unnest(firsts || moves) d
+                         where d.decided_at not between started - tolerance and started + tolerance);
+    end if;
+    if permits is not null then
+        refused := refused || array(select p.key from unnest(permits) p join holdbacks h using (account)
+                                    where h.until > started);
+    end if;
     reasons := array_fill('moved'::text, array[cardinality(refused)]);
 
-    if cardinality(new_keys) > 0 then
+    if staged is not null then
         with inserted as (
             insert into operations (key, tenant, id, seller, natural_key, follows, request_key_digest,
                                     purchase_order_ref, created_at, binding, secrets, request)
-            select *
-            from (select unnest(new_keys) as key, unnest(new_tenants) as tenant, unnest(new_ids),
-                         unnest(new_sellers) as seller, unnest(new_natural_keys) as natural_key,
-                         unnest(new_follows) as follows, unnest(new_request_keys), unnest(new_purchase_orders),
-                         unnest(new_created_ats), unnest(new_bindings), unnest(new_secrets), unnest(new_requests)) n
+            select * from unnest(staged) n
             where n.key <> all (refused)
               and (n.follows is null or not exists (
                   select from operations o
                   where o.contested and (o.natural_key, o.tenant, o.seller) = (n.natural_key, n.tenant, n.seller)))
             on conflict do nothing
             returning key)
-        select coalesce(array_agg(key), '{}') into written from inserted;
+        select array(select key from inserted) into written;
 
-        if cardinality(written) < cardinality(new_keys) then
-            lost := array(select unnest(new_keys) except select unnest(written || refused));
+        if cardinality(written) < cardinality(staged) then
+            lost := array(select key from unnest(staged) except select unnest(written || refused));
             refused := refused || lost;
             reasons := reasons || array_fill('taken'::text, array[cardinality(lost)]);
 
             -- A repeat is acknowledged on the strength of the stored row, which after a restart may be
             -- visible here and not yet on the standby. A row lock is logged, so this commit waits for both.
-            perform from operations o, unnest(new_keys, new_ids, new_tenants) n (key, id, tenant)
+            perform from operations o, unnest(staged) n
             where n.key = any (lost) and (o.id, o.tenant) = (n.id, n.tenant)
             for key share of o;
         end if;
 
         insert into states (key, version, tenant, seller, tool, state, due_at, settled_at, disputed, media_buy_id, document)
-        select *
-        from (select unnest(keys) as key, unnest(versions) + 1 as version, unnest(tenants), unnest(sellers),
-                     unnest(tools), unnest(new_states), unnest(due_ats), unnest(settled_ats), unnest(disputeds),
-                     unnest(media_buy_ids), unnest(documents)) d
-        where d.version = 1 and d.key <> all (refused);
+        select d.key, 1, d.tenant, d.seller, d.tool, d.state, d.due_at, d.settled_at, d.disputed, d.media_buy_id, d.document
+        from unnest(firsts) d where d.key <> all (refused);
     end if;
 
-    if cardinality(fence_ids) > 0 then
+    if new_fences is not null then
         with inserted as (
             insert into fences (id, body, expires_at)
-            select f.id, f.body, f.expires_at
-            from (select unnest(fence_keys) as key, unnest(fence_ids) as id, unnest(fence_bodies) as body,
-                         unnest(fence_expiries) as expires_at) f
-            where f.key <> all (refused)
+            select f.id, f.body, f.expires_at from unnest(new_fences) f where f.key <> all (refused)
             on conflict do nothing
             returning id)
-        select coalesce(array_agg(id), '{}') into fenced from inserted;
+        select array(select id from inserted) into fenced;
 
         -- A nonce counts once. A delivery key may come again, but only with the same body.
-        if cardinality(fenced) < cardinality(fence_ids) then
+        if cardinality(fenced) < cardinality(new_fences) then
             select refused || array_agg(clash.key), reasons || array_agg(clash.reason) into refused, reasons
             from (select f.key, case when bool_or(f.body is null) then 'replayed' else 'rebound' end as reason
-                  from (select unnest(fence_keys) as key, unnest(fence_ids) as id, unnest(fence_bodies) as body) f
+                  from unnest(new_fences) f
                   where f.id <> all (fenced) and f.key <> all (refused)
                     and (f.body is null or f.body <> (select e.body from fences e where e.id = f.id))
                   group by f.key) clash;
         end if;
     end if;
 
-    if cardinality(keys) > cardinality(new_keys) then
+    if moves is not null then
         with updated as (
             update states s
             set version = s.version + 1, state = d.state, due_at = d.due_at, settled_at = d.settled_at,
                 disputed = d.disputed, media_buy_id = d.media_buy_id, document = d.document,
                 continuation = d.continuation, result = coalesce(d.result, s.result),
                 latest = coalesce(d.latest, s.latest)
-            from (select unnest(keys) as key, unnest(versions) as version, unnest(new_states) as state,
-                         unnest(due_ats) as due_at, unnest(settled_ats) as settled_at,
-                         unnest(disputeds) as disputed, unnest(media_buy_ids) as media_buy_id,
-                         unnest(documents) as document, unnest(continuations) as continuation,
-                         unnest(results) as result, unnest(latests) as latest) d
-            where s.key = d.key and s.version = d.version and d.version > 0 and d.key <> all (refused)
+            from unnest(moves) d
+            where s.key = d.key and s.version = d.version and d.key <> all (refused)
             returning s.key)
-        select coalesce(array_agg(key), '{}') into written from updated;
+        select array(select key from updated) into written;
 
-        if cardinality(written) < cardinality(keys) - cardinality(new_keys) then
-            lost := array(select unnest(keys) except select unnest(written || new_keys || refused));
+        if cardinality(written) < cardinality(moves) then
+            lost := array(select key from unnest(moves) except select unnest(written || refused));
             refused := refused || lost;
             reasons := reasons || array_fill('moved'::text, array[cardinality(lost)]);
         end if;
@@ -142,68 +132,70 @@ begin
 
     if cardinality(fenced) > 0 then
         if cardinality(refused) > 0 then
-            lost := array(select f.id from unnest(fence_keys, fence_ids) f (key, id)
-                          where f.key = any (refused) and f.id = any (fenced));
+            lost := array(select f.id from unnest(new_fences) f where f.key = any (refused) and f.id = any (fenced));
             delete from fences where id = any (lost);
             fenced := array(select unnest(fenced) except select unnest(lost));
         end if;
         insert into fence_tallies (scope, is_nonce, expires_at, n)
-        select f.scope, f.body is null, max(f.expires_at), count(*)
-        from (select unnest(fence_ids) as id, unnest(fence_scopes) as scope, unnest(fence_bodies) as body,
-                     unnest(fence_expiries) as expires_at) f
-        where cardinality(fenced) = cardinality(fence_ids) or f.id = any (fenced)
+        select f.scope, f.body is null, max(f.expires_at), count(*) from unnest(new_fences) f
+        where cardinality(fenced) = cardinality(new_fences) or f.id = any (fenced)
         group by 1, 2;
     end if;
 
-    insert into history (key, version, at, entries, evidence)
-    select *
-    from (select unnest(keys) as key, unnest(versions) + 1, unnest(decided_ats), unnest(entry_lists) as entries,
-                 unnest(evidences)) d
-    where d.entries is not null and d.key <> all (refused);
+    if new_entries is not null then
+        insert into history (key, version, at, entries, evidence)
+        select * from unnest(new_entries) e where e.key <> all (refused);
+    end if;
 
-    if cardinality(event_keys) > 0 then
+    if events is not null then
         insert into outbox (created_at, due_at, tenant, id, type, subject, body)
         select started, started, e.tenant, e.id, e.type, e.subject, e.body
-        from (select unnest(event_keys) as key, unnest(event_tenants) as tenant, unnest(event_ids) as id,
-                     unnest(event_types) as type, unnest(event_subjects) as subject, unnest(event_bodies) as body) e
-        where e.key <> all (refused);
+        from unnest(events) e where e.key <> all (refused);
     end if;
 
-    if true = any (settles) then
-        with settled as (
-            select *
-            from (select unnest(keys) as key, unnest(settles) as settles, unnest(tenants) as tenant,
-                         unnest(sellers) as seller, unnest(new_states) as state,
-                         unnest(media_buy_ids) as media_buy_id, unnest(watch_ats) as watch_at,
-                         unnest(watch_statuses) as status) d
-            where d.settles and d.key <> all (refused)),
-        watched as (
-            insert into watches (operation, created_at, due_at, media_buy_id, tenant, seller, status)
-            select key, started, watch_at, media_buy_id, tenant, seller, status
-            from settled where watch_at is not null
-            on conflict do nothing)
+    if settlements is not null then
+        insert into watches (operation, created_at, due_at, media_buy_id, tenant, seller, status)
+        select t.key, started, t.watch_at, t.media_buy_id, t.tenant, t.seller, t.status
+        from unnest(settlements) t where t.watch_at is not null and t.key <> all (refused)
+        on conflict do nothing;
+
         insert into settlement_tallies (hour, n, tenant, seller, state)
-        select date_trunc('hour', started, 'UTC'), count(*), tenant, seller, state
-        from settled group by tenant, seller, state;
+        select date_trunc('hour', started, 'UTC'), count(*), t.tenant, t.seller, t.state
+        from unnest(settlements) t where t.key <> all (refused) group by 3, 4, 5;
     end if;
 
-    if cardinality(rare_keys) > 0 then
+    if side_effects is not null then
         update operations o
-        set request = coalesce(r.request, o.request),
-            contested = coalesce(r.contested, o.contested),
-            follows = case when r.contested is null then o.follows end
-        from unnest(rare_keys, rare_requests, rare_contesteds) r (key, request, contested)
-        where o.key = r.key and r.key <> all (refused) and (r.request is not null or r.contested is not null);
+        set request = coalesce(e.request, o.request),
+            contested = coalesce(e.contested, o.contested),
+            follows = case when e.contested is null then o.follows end
+        from unnest(side_effects) e
+        where o.key = e.key and e.key <> all (refused) and (e.request is not null or e.contested is not null);
 
         insert into holdbacks as h (account, until)
-        select r.account, max(r.until)
-        from unnest(rare_keys, rare_accounts, rare_held_untils) r (key, account, until)
-        where r.until is not null and r.key <> all (refused)
-        group by r.account order by r.account
+        select e.account, max(e.held_until) from unnest(side_effects) e
+        where e.held_until is not null and e.key <> all (refused)
+        group by 1 order by 1
         on conflict (account) do update set until = greatest(h.until, excluded.until);
+
+        insert into revisits (key, changed_at)
+        select e.key, started from unnest(side_effects) e, chores c
+        where c.name = 'operations' and (e.was_settled_at, e.key) <= (c.at, c.key) and e.key <> all (refused)
+        on conflict (key) do update set changed_at = excluded.changed_at;
     end if;
 
     now := clock_timestamp();
+end
+$$;
+
+-- An operation's refused callbacks, as JSON.
+create function refusals_of(operation uuid) returns text
+language plpgsql stable
+set search_path from current
+as $$
+begin
+    return (select json_agg(json_build_object('reason', r.reason, 'count', r.n, 'last_at', r.last_at))
+            from refusals r where r.key = operation);
 end
 $$;
 
@@ -223,20 +215,17 @@ set enable_bitmapscan = off
 set jit = off
 as $$
 begin
+    if ids is not null then
+        keys := array(select coalesce(w.key, (select n.key from operations n where n.id = w.id and n.tenant = w.tenant))
+                      from (select unnest(keys) as key, unnest(tenants) as tenant, unnest(ids) as id) w);
+    end if;
     return query
-    select clock_timestamp(), f.*
-    from (select unnest(keys) as key, unnest(tenants) as tenant, unnest(ids) as id,
-                 unnest(with_requests) as with_request) w
-    left join lateral (
-        select o.key, o.binding, o.secrets, case when w.with_request then o.request end, s.version,
-               s.state collate "default", s.due_at, s.document, s.continuation, s.result, s.latest,
-               case when w.with_request then
-                   (select json_agg(json_build_object('reason', r.reason, 'count', r.n, 'last_at', r.last_at))::text
-                    from refusals r where r.key = o.key) end
-        from operations o
-        join states s on s.key = o.key
-        where o.key = coalesce(w.key, (select n.key from operations n where n.id = w.id and n.tenant = w.tenant))
-        offset 0) f on true;
+    select clock_timestamp(), o.key, o.binding, o.secrets, case when w.with_request then o.request end, s.version,
+           s.state collate "default", s.due_at, s.document, s.continuation, s.result, s.latest,
+           case when w.with_request then refusals_of(o.key) end
+    from (select unnest(keys) as key, unnest(with_requests) as with_request) w
+    left join states s on s.key = w.key
+    left join operations o on o.key = s.key;
 end
 $$;
 

@@ -1,14 +1,4 @@
--- Retention, in bounded steps.
-
--- How far each chore has come. A worker locks a chore's row for a step, and the others pass it by.
--- Every chore takes one bounded step, and returns whether another is worth taking now.
-create table chores (
-    name text primary key,
-    at   timestamptz not null default '-infinity',
-    key  uuid not null default '00000000-0000-0000-0000-000000000000'
-) with (fillfactor = 10);
-
-insert into chores (name) values ('fence_tallies'), ('settlement_tallies'), ('refusals'), ('operations');
+-- Retention. Every chore takes one bounded step, and returns whether another is worth taking now.
 
 create function prune_fences(margin interval, total integer) returns boolean
 language plpgsql
@@ -138,29 +128,6 @@ begin
     return found and cardinality(keys) = total;
 end
 $$;
-
--- Operations that changed after pruning had passed them: late evidence, or a dispute that was closed.
-create table revisits (
-    key        uuid primary key,
-    changed_at timestamptz not null
-);
-
-create index revisits_by_age on revisits (changed_at);
-
-create function revisit() returns trigger
-language plpgsql
-set search_path from current
-as $$
-begin
-    insert into revisits (key, changed_at)
-    select new.key, now() from chores c where c.name = 'operations' and (new.settled_at, new.key) <= (c.at, c.key)
-    on conflict (key) do update set changed_at = excluded.changed_at;
-    return null;
-end
-$$;
-
-create trigger revisit after update on states for each row
-when (old.settled_at is not null and new.version <> old.version) execute function revisit();
 
 -- Drops the payloads of operations settled more than `age` ago, in the order of settlement, and of those due a revisit.
 create function prune_operations(age interval, total integer) returns boolean

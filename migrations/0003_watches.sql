@@ -140,12 +140,21 @@ begin
             select w.tenant, w.seller, coalesce(w.status, '') from watches w
             where (w.tenant, w.seller, coalesce(w.status, '')) > (f.tenant, f.seller, f.status)
             order by 1, 2, 3 limit 1) n
-        where n.tenant <= f.last)
-    select p.* from facets f, lateral (
+        where n.tenant <= f.last),
+    -- Only the facets with the newest first rows can reach the page. None of it is older than the last of those rows.
+    heads as (
+        select f.*, p.operation from facets f, lateral (
+            select w.operation from watches w
+            where (w.tenant, w.seller, coalesce(w.status, '')) = (f.tenant, f.seller, f.status) and w.operation < before
+            order by w.operation desc limit 1) p
+        where f.seller = coalesce(of_seller, f.seller) and f.status = coalesce(of_status, f.status)
+        order by p.operation desc limit total)
+    select p.* from heads f, lateral (
         select w.* from watches w
         where (w.tenant, w.seller, coalesce(w.status, '')) = (f.tenant, f.seller, f.status) and w.operation < before
+          and w.operation >= coalesce((select h.operation from heads h order by 1 desc offset total - 1),
+                                      '00000000-0000-0000-0000-000000000000')
         order by w.operation desc limit total) p
-    where f.seller = coalesce(of_seller, f.seller) and f.status = coalesce(of_status, f.status)
     order by p.operation desc limit total;
 end
 $$;

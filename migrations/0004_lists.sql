@@ -119,12 +119,13 @@ begin
     else
         -- The planner takes every facet for an average one, and would sort a large one whole.
         perform set_config('enable_sort', 'off', true);
-        -- Only the facets with the newest first rows can reach the page.
+        -- Only the facets with the newest first rows can reach the page, and each leaves a place to every one ahead of it.
         query := format(
             'select s.key, s.settled_at
-             from (select f.* from facets($1, $2, $3, $4) f, lateral (%1$s limit 1) s
+             from (select f.*, row_number() over (order by %2$s) - 1 as ahead
+                   from facets($1, $2, $3, $4) f, lateral (%1$s limit 1) s
                    where $9 is null or s.settled_at >= $9 order by %2$s limit $12) f,
-             lateral (%1$s limit $12) s
+             lateral (%1$s limit $12 - f.ahead) s
              where $9 is null or s.settled_at >= $9
              order by %2$s limit $12',
             in_facet, newest);
@@ -182,26 +183,27 @@ begin
                  order by s.state, s.key limit 1) o
         where f.state <> all (settled_states)
         group by 1, 2, 3),
+    -- One row for each hour, with no tenant, and one for each seller, with no hour.
     tally as materialized (
-        select t.hour, t.tenant, t.seller, t.state = 'completed' as completed, sum(t.n) as n
+        select t.hour, t.tenant, t.seller, coalesce(sum(t.n) filter (where t.state = 'completed'), 0) as completed,
+               coalesce(sum(t.n) filter (where t.state <> 'completed'), 0) as without_effect
         from settlement_tallies t
         where t.hour > now() - interval '24 hours' and (only_tenants is null or t.tenant = any (only_tenants))
-        group by 1, 2, 3, 4),
+        group by grouping sets ((t.hour), (t.tenant, t.seller))),
     seller as (
         select tenant, seller, min(due_at) as overdue_since, coalesce(sum(disputed), 0) as disputed,
-               coalesce(sum(n) filter (where completed), 0) as completed,
-               coalesce(sum(n) filter (where not completed), 0) as without_effect
+               coalesce(sum(completed), 0) as completed, coalesce(sum(without_effect), 0) as without_effect
         from (select f.tenant collate "C", f.seller collate "C",
                      (select min(s.due_at) from states s
                       where (s.tenant, s.seller) = (f.tenant, f.seller) and s.due_at <= now()) as due_at,
-                     null::bigint as disputed, null::boolean as completed, null::numeric as n
+                     null::bigint as disputed, null::numeric as completed, null::numeric as without_effect
               from (select distinct tenant, seller from facet) f
               union all
               select t.tenant, d.seller, null, 1, null, null
               from (select distinct tenant from facet) t,
               lateral (select s.seller from states s where s.disputed and s.tenant = t.tenant limit cap) d
               union all
-              select tenant, seller, null, null, completed, n from tally) parts
+              select tenant, seller, null, null, completed, without_effect from tally where hour is null) parts
         group by 1, 2),
     -- The outbox has no index by age. Its oldest event is among the first by sequence or by due time.
     outbox_of as (
@@ -220,9 +222,7 @@ begin
         'sellers', array(select row_to_json(s) from seller s order by s.tenant, s.seller),
         'hours', array(
             select json_build_object('hour', h.hour, 'completed', h.completed, 'without_effect', h.without_effect)
-            from (select hour, coalesce(sum(n) filter (where completed), 0) as completed,
-                         coalesce(sum(n) filter (where not completed), 0) as without_effect
-                  from tally group by hour) h
+            from tally h where h.hour is not null
             order by h.hour),
         'outbox', (
             select json_build_object(

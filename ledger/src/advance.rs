@@ -166,7 +166,11 @@ impl Ledger {
     /// Records the answer to a poll that the host made through its own transport.
     pub async fn record_poll(&self, caller: &Caller, id: &str, reply: Reply) -> Result<OperationView, Error> {
         caller.require(Role::Buyer)?;
-        let snapshot = self.load(Find::id(caller, id), false).await?;
+        let find = Find::id(caller, id);
+        let snapshot = match self.recent.guess(&find).filter(|guess| guess.op.seller_task_id.is_some()) {
+            Some(guess) => guess,
+            None => self.load(find, false).await?,
+        };
         let peer = self.peer(snapshot.binding.access()).await?;
         if snapshot.op.seller_task_id.is_none() {
             return Err(Error::Conflict {

@@ -101,7 +101,13 @@ impl Ledger {
         policy: &Policy,
         change: &Change,
     ) -> Result<Applied, Error> {
-        let mut turn = None;
+        let place = self.recent.place(snapshot.key);
+        let _turn = place.turn.lock().await;
+        if snapshot.request.is_none()
+            && let Some(newer) = place.newer_than(snapshot.version)
+        {
+            snapshot = newer;
+        }
         let mut input = std::borrow::Cow::Borrowed(&change.input);
         loop {
             if snapshot.newer_state.is_some() {
@@ -121,7 +127,12 @@ impl Ledger {
                 && decision.entries.is_empty()
                 && decision.hold_account_until.is_none();
             if is_idle && !requeue && change.fences.is_empty() && change.request.is_none() {
-                return Ok(Applied { snapshot, verdict, fenced: None, decided });
+                if !snapshot.is_guess {
+                    return Ok(Applied { snapshot, verdict, fenced: None, decided });
+                }
+                // With no commit to check it against, a guess must be read after all.
+                snapshot = self.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
+                continue;
             }
             let Prepared { write, next, effects } = self.prepare(&snapshot, decision, change, policy, now);
             let (sends, holds_back) = (write.sends, write.hold_account_until.is_some());
@@ -132,17 +143,14 @@ impl Ledger {
                     if holds_back {
                         self.store.holdbacks.forget().await;
                     }
+                    self.recent.remember(&place, &next);
                     self.announce(&next, &effects);
                     return Ok(Applied { snapshot: next, verdict, fenced: None, decided });
                 }
                 Some(Refused::Moved) => {}
                 fenced => return Ok(Applied { snapshot, verdict, fenced, decided }),
             }
-            if turn.is_none() {
-                turn = Some(
-                    self.turns[usize::from(snapshot.key.as_bytes()[15]) % self.turns.len()].lock().await,
-                );
-            }
+            place.forget();
             snapshot = self.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
             if sends && let Input::Begin { account_held_until, .. } = input.to_mut() {
                 *account_held_until = self.store.held_until(&snapshot.binding, true).await?;
@@ -210,8 +218,9 @@ impl Ledger {
             refusals: before.refusals.clone(),
             newer_state: None,
             carried: before.carried.clone(),
+            is_guess: false,
         };
-        let op = &next.op;
+        let (op, result) = (&next.op, result.as_ref().map(|result| result.get().as_bytes()));
         let render = |kind: &EventKind| {
             let (id, kind, body) = next.event(*kind, change, keep, &entries, now);
             Event { body: self.vault.seal(id.as_bytes(), "event", &body), id, kind }
@@ -233,14 +242,14 @@ impl Ledger {
             media_buy_id: next.media_buy_id().cloned(),
             document: next.carried.document(op),
             continuation: op.continuation.as_ref().map(|task| seal("continuation", to_json(task).as_bytes())),
-            result: result.map(|result| seal("result", result.get().as_bytes())),
+            result: result.map(|result| seal("result", result)),
             latest: latest.map(|latest| seal("latest", latest.get().as_bytes())),
             entries: (!entries.is_empty()).then(|| history::stored(&entries, change, op.shown_state())),
             evidence: change
                 .evidence
                 .as_ref()
                 .filter(|_| !entries.is_empty())
-                .map(|bytes| seal("evidence", bytes)),
+                .map(|bytes| self.vault.seal_beside(before.key.as_bytes(), "evidence", bytes, result)),
             watch_at: watch.as_ref().map(|_| now + policy.poll_interval),
             watch_status: watch.and(change.buy_status.clone()),
             new: None,

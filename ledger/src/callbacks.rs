@@ -98,8 +98,11 @@ impl Ledger {
     }
 
     async fn routed(&self, route: Route<'_>) -> Result<Snapshot, Receipt> {
-        let snapshot = match CallbackId::parse(route.operation_id) {
-            Some(CallbackId(key)) => self.load(Find::Key(key), false).await,
+        let snapshot = match CallbackId::parse(route.operation_id).map(|CallbackId(key)| Find::Key(key)) {
+            Some(find) => match self.recent.guess(&find) {
+                Some(guess) => Ok(guess),
+                None => self.load(find, false).await,
+            },
             None => Err(Error::NotFound),
         };
         let is_routed = |it: &Snapshot| {

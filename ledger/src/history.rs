@@ -79,11 +79,14 @@ impl Ledger {
     /// An operation's history, oldest first.
     pub async fn history(&self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
         let snapshot = self.load(Find::id(caller, id), true).await?;
-        let sql = "select version, at, entries, evidence from @.history where key = $1 order by version";
-        let mut items = Vec::new();
-        for row in self.store.db.query(sql, &[param(&snapshot.key, Type::UUID)]).await? {
+        // The winner's evidence opens only beside the result, so nothing newer than the snapshot is read.
+        let sql = "select version, at, entries, evidence from @.history where key = $1 and version <= $2 order by version";
+        let params = [param(&snapshot.key, Type::UUID), param(&snapshot.version, Type::INT4)];
+        let (result, mut items) =
+            (snapshot.result.as_ref().map(|result| result.get().as_bytes()), Vec::new());
+        for row in self.store.db.query(sql, &params).await? {
             let stored: Stored<'_> = parse(row.get::<_, &str>(2).as_bytes())?;
-            let open = |sealed| self.vault.open(snapshot.key.as_bytes(), "evidence", sealed);
+            let open = |sealed| self.vault.open_beside(snapshot.key.as_bytes(), "evidence", sealed, result);
             let mut evidence = row.get::<_, Option<&[u8]>>(3).map(open).transpose()?;
             let mut detail = stored.detail;
             for (kind, note) in stored.notes {

@@ -9,6 +9,7 @@ use crate::{
     Authorizer, Error, LedgerKey,
     metrics::Metrics,
     peers::Peers,
+    recent::Recent,
     store::{Database, Store},
     vault::Vault,
     waiting::Waiters,
@@ -91,8 +92,7 @@ pub struct Shared {
     pub(crate) limits: CallbackLimits,
     /// Sends that outlive the call that began them.
     pub(crate) sends: TaskTracker,
-    /// Writers that lost a race take turns, by operation, so that a crowd does not retry in step.
-    pub(crate) turns: [tokio::sync::Mutex<()>; 64],
+    pub(crate) recent: Recent,
 }
 
 impl std::ops::Deref for Ledger {
@@ -123,7 +123,7 @@ impl Ledger {
             lease: options.lease,
             limits: options.callbacks,
             sends: TaskTracker::new(),
-            turns: std::array::from_fn(|_| Default::default()),
+            recent: Recent::default(),
         })))
     }
 

@@ -51,6 +51,7 @@ mod peers;
 mod prune;
 mod readback;
 mod reading;
+mod recent;
 mod redact;
 mod reseal;
 mod snapshot;

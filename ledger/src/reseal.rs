@@ -139,11 +139,11 @@ impl Ledger {
             for row in &rows {
                 if row.get(4) {
                     let Some(old) = row.get::<_, Option<&[u8]>>(5) else { break };
-                    match self.vault.open(row.get(3), purpose, old) {
-                        Ok(value) => {
+                    match self.vault.reseal(row.get(3), purpose, old) {
+                        Ok(new) => {
                             places.push(row.get(2));
                             olds.push(old);
-                            news.push(self.vault.seal(row.get(3), purpose, &value));
+                            news.push(new);
                         }
                         Err(_) => pass.unreadable += 1,
                     }

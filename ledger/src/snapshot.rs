@@ -34,6 +34,8 @@ pub(crate) struct Snapshot {
     /// The stored state's name, if a newer release wrote something that this one must leave alone.
     pub(crate) newer_state: Option<String>,
     pub(crate) carried: Carried,
+    /// Whether it was remembered and not read, so that another process may have moved it long since.
+    pub(crate) is_guess: bool,
 }
 
 impl Find {
@@ -81,6 +83,7 @@ impl Ledger {
                 .get::<Option<&str>>("refusals")
                 .map_or(Ok(Vec::new()), |json| parse(json.as_bytes()))?,
             newer_state,
+            is_guess: false,
         })
     }
 }

@@ -201,7 +201,6 @@ impl Ledger {
                 Kind::Change | Kind::Other => None,
             },
             request_key_digest,
-            purchase_order_ref: binding.purchase_order_ref.clone(),
             binding: to_json(&binding),
             secrets: self.vault.seal(key.as_bytes(), "secrets", to_json(&secrets).as_bytes()),
             request: self.vault.seal(key.as_bytes(), "request", &request),
@@ -219,6 +218,7 @@ impl Ledger {
             refusals: Vec::new(),
             newer_state: None,
             carried: Default::default(),
+            is_guess: false,
         };
         let change =
             Change { actor: Some(caller.principal.clone()), ..Change::new(Input::Acted(Action::Release)) };
@@ -241,6 +241,9 @@ impl Ledger {
             match outcome {
                 Ok(None) => {
                     crate::failpoint::crash("after-commit");
+                    if within.is_none() {
+                        self.recent.remember(&self.recent.place(key), &next);
+                    }
                     self.announce(&next, &effects);
                     return Ok(Stored { snapshot: next, created: true, lease: permit });
                 }

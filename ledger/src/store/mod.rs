@@ -8,6 +8,7 @@ mod fences;
 mod holdbacks;
 mod migrate;
 mod read;
+mod records;
 mod tls;
 mod write;
 

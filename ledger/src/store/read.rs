@@ -60,28 +60,23 @@ fn found(db: &Database, rows: Vec<tokio_postgres::Row>) -> Vec<Option<Row>> {
     rows.into_iter().map(|row| row.get::<_, Option<Uuid>>("key").map(|_| Row(row))).collect()
 }
 
-#[derive(Default)]
 struct Columns<'a> {
     keys: Vec<Option<Uuid>>,
-    tenants: Vec<Option<&'a str>>,
-    ids: Vec<Option<&'a str>>,
+    /// These two are null if every read is by key.
+    tenants: Option<Vec<Option<&'a str>>>,
+    ids: Option<Vec<Option<&'a str>>>,
     with_requests: Vec<bool>,
 }
 
 impl<'a> Columns<'a> {
     fn of(reads: &'a [Read]) -> Self {
-        let mut columns = Self::default();
-        for read in reads {
-            let (key, tenant, id) = match &read.find {
-                Find::Key(key) => (Some(*key), None, None),
-                Find::Id { tenant, id } => (None, Some(tenant.as_str()), Some(id.as_str())),
-            };
-            columns.keys.push(key);
-            columns.tenants.push(tenant);
-            columns.ids.push(id);
-            columns.with_requests.push(read.with_request);
-        }
-        columns
+        let cells = |read: &'a Read| match &read.find {
+            Find::Key(key) => (Some(*key), (None, None)),
+            Find::Id { tenant, id } => (None, (Some(tenant.as_str()), Some(id.as_str()))),
+        };
+        let (keys, names): (Vec<_>, _) = reads.iter().map(cells).unzip();
+        let (tenants, ids) = keys.contains(&None).then_some(names).unzip();
+        Self { keys, tenants, ids, with_requests: reads.iter().map(|read| read.with_request).collect() }
     }
 
     fn params(&self) -> [super::Param<'_>; 4] {

@@ -9,8 +9,16 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use super::{Database, Fence, Job, Param};
+use super::{
+    Database, Fence, Job, Param, param,
+    records::{Record, records},
+};
 use crate::{Error, binding::Binding, machine::Policy};
+
+static SQL: LazyLock<String> = LazyLock::new(|| {
+    let tolerance = Policy::CLOCK_TOLERANCE.as_secs();
+    format!("select * from @.write('{tolerance}s', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
+});
 
 /// One decision, ready for the database. Payloads are sealed already.
 #[derive(Clone)]
@@ -50,7 +58,6 @@ pub(crate) struct Write {
 pub(crate) struct NewRow {
     pub(crate) follows: Option<Uuid>,
     pub(crate) request_key_digest: Uuid,
-    pub(crate) purchase_order_ref: Option<String>,
     pub(crate) binding: String,
     pub(crate) secrets: Vec<u8>,
     pub(crate) request: Vec<u8>,
@@ -85,9 +92,13 @@ impl Write {
         client: &(impl GenericClient + Sync),
     ) -> Result<Option<Refused>, Error> {
         let writes = [self];
-        let columns = Columns::of(&writes);
-        let rows = db.query_on(client, columns.sql(), &columns.params()).await?;
+        let rows = db.query_on(client, &SQL, &Arguments::of(&writes).params()).await?;
         Ok(outcomes(db, &writes, &rows[0]).remove(0))
+    }
+
+    fn has_side_effect(&self) -> bool {
+        let was_settled = self.settled_at.is_some() && !self.settles;
+        was_settled || self.request.is_some() || self.contested.is_some() || self.hold_account_until.is_some()
     }
 }
 
@@ -111,8 +122,7 @@ impl Job for Write {
     }
 
     async fn run(db: &Database, writes: &[Self]) -> Result<Vec<Option<Refused>>, Error> {
-        let columns = Columns::of(writes);
-        let rows = db.query(columns.sql(), &columns.params()).await?;
+        let rows = db.query(&SQL, &Arguments::of(writes).params()).await?;
         crate::failpoint::lose_acknowledgement()?;
         db.metrics.committed(writes.len());
         Ok(outcomes(db, writes, &rows[0]))
@@ -133,94 +143,67 @@ fn outcomes(db: &Database, writes: &[Write], row: &tokio_postgres::Row) -> Vec<O
     writes.iter().map(outcome).collect()
 }
 
-/// The function's array arguments, in its order.
-struct Columns<'a>(Vec<(Box<dyn ToSql + Send + Sync + 'a>, Type)>);
+/// The function's arguments. The fields of each row are those of its type in the migration.
+struct Arguments<'a> {
+    decided: [Option<Timestamp>; 2],
+    lists: [Box<dyn ToSql + Send + Sync + 'a>; 9],
+}
 
-impl<'a> Columns<'a> {
-    const COUNT: usize = 49;
-
+impl<'a> Arguments<'a> {
     fn of(writes: &'a [Write]) -> Self {
-        let mut columns = Self(Vec::with_capacity(Self::COUNT));
-
         // Every process locks in the same order, so that two batches do not deadlock.
         let mut all: Vec<_> = writes.iter().collect();
         all.sort_unstable_by_key(|write| write.key);
-        columns.add(&all, Type::UUID_ARRAY, |w| w.key);
-        columns.add(&all, Type::INT4_ARRAY, |w| w.version);
-        columns.add(&all, Type::TIMESTAMPTZ_ARRAY, |w| w.decided_at);
-        columns.add(&all, Type::UUID_ARRAY, |w| w.sends.then(|| w.binding.account_digest()));
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.binding.tenant);
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.binding.seller);
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.binding.tool);
-        columns.add(&all, Type::TEXT_ARRAY, |w| w.state);
-        columns.add(&all, Type::TIMESTAMPTZ_ARRAY, |w| w.due_at);
-        columns.add(&all, Type::TIMESTAMPTZ_ARRAY, |w| w.settled_at);
-        columns.add(&all, Type::BOOL_ARRAY, |w| w.settles);
-        columns.add(&all, Type::BOOL_ARRAY, |w| w.disputed);
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.media_buy_id);
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.document);
-        columns.add(&all, Type::BYTEA_ARRAY, |w| &w.continuation);
-        columns.add(&all, Type::BYTEA_ARRAY, |w| &w.result);
-        columns.add(&all, Type::BYTEA_ARRAY, |w| &w.latest);
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.entries);
-        columns.add(&all, Type::BYTEA_ARRAY, |w| &w.evidence);
-        columns.add(&all, Type::TIMESTAMPTZ_ARRAY, |w| w.watch_at);
-        columns.add(&all, Type::TEXT_ARRAY, |w| &w.watch_status);
-
+        let those = |wanted: fn(&Write) -> bool| all.iter().copied().filter(|w| wanted(w)).collect();
         let mut new: Vec<_> = all.iter().filter_map(|w| Some((*w, w.new.as_deref()?))).collect();
         new.sort_by_key(|(w, _)| &w.binding.natural_key);
-        columns.add(&new, Type::UUID_ARRAY, |(w, _)| w.key);
-        columns.add(&new, Type::TEXT_ARRAY, |(w, _)| &w.binding.tenant);
-        columns.add(&new, Type::TEXT_ARRAY, |(w, _)| &w.binding.id);
-        columns.add(&new, Type::TEXT_ARRAY, |(w, _)| &w.binding.seller);
-        columns.add(&new, Type::TEXT_ARRAY, |(w, _)| &w.binding.natural_key);
-        columns.add(&new, Type::UUID_ARRAY, |(_, new)| new.follows);
-        columns.add(&new, Type::UUID_ARRAY, |(_, new)| new.request_key_digest);
-        columns.add(&new, Type::TEXT_ARRAY, |(_, new)| &new.purchase_order_ref);
-        columns.add(&new, Type::TIMESTAMPTZ_ARRAY, |(w, _)| w.decided_at);
-        columns.add(&new, Type::TEXT_ARRAY, |(_, new)| &new.binding);
-        columns.add(&new, Type::BYTEA_ARRAY, |(_, new)| &new.secrets);
-        columns.add(&new, Type::BYTEA_ARRAY, |(_, new)| &new.request);
-
         let mut fences: Vec<_> =
             all.iter().flat_map(|w| w.fences.iter().map(|fence| (w.key, fence))).collect();
         fences.sort_unstable_by_key(|(_, fence)| fence.id);
-        columns.add(&fences, Type::UUID_ARRAY, |(key, _)| key);
-        columns.add(&fences, Type::UUID_ARRAY, |(_, fence)| fence.id);
-        columns.add(&fences, Type::UUID_ARRAY, |(_, fence)| fence.body);
-        columns.add(&fences, Type::UUID_ARRAY, |(_, fence)| fence.scope);
-        columns.add(&fences, Type::TIMESTAMPTZ_ARRAY, |(_, fence)| fence.expires_at);
+        let events = all.iter().flat_map(|w| w.events.iter().map(|event| (*w, event))).collect();
 
-        let events: Vec<_> = all.iter().flat_map(|w| w.events.iter().map(|event| (*w, event))).collect();
-        columns.add(&events, Type::UUID_ARRAY, |(w, _)| w.key);
-        columns.add(&events, Type::TEXT_ARRAY, |(w, _)| &w.binding.tenant);
-        columns.add(&events, Type::TEXT_ARRAY, |(_, event)| &event.id);
-        columns.add(&events, Type::TEXT_ARRAY, |(_, event)| &event.kind);
-        columns.add(&events, Type::TEXT_ARRAY, |(w, _)| &w.binding.id);
-        columns.add(&events, Type::BYTEA_ARRAY, |(_, event)| &event.body);
-
-        all.retain(|w| w.request.is_some() || w.contested.is_some() || w.hold_account_until.is_some());
-        columns.add(&all, Type::UUID_ARRAY, |w| w.key);
-        columns.add(&all, Type::BYTEA_ARRAY, |w| &w.request);
-        columns.add(&all, Type::BOOL_ARRAY, |w| w.contested);
-        columns.add(&all, Type::UUID_ARRAY, |w| w.binding.account_digest());
-        columns.add(&all, Type::TIMESTAMPTZ_ARRAY, |w| w.hold_account_until);
-        columns
-    }
-
-    fn add<R: Copy, T: ToSql + Send + Sync + 'a>(&mut self, rows: &[R], kind: Type, cell: impl Fn(R) -> T) {
-        self.0.push((Box::new(rows.iter().copied().map(cell).collect::<Vec<T>>()), kind));
-    }
-
-    fn sql(&self) -> &'static str {
-        static SQL: LazyLock<String> = LazyLock::new(|| {
-            let arguments: String = (1..=Columns::COUNT).map(|number| format!(",${number}")).collect();
-            format!("select * from @.write('{}s'{arguments})", Policy::CLOCK_TOLERANCE.as_secs())
-        });
-        &SQL
+        let decision = |w: &Write, row: &mut Record<'_>| {
+            row.put(w.key).put(w.version).put(&w.binding.tenant).put(&w.binding.seller).put(&w.binding.tool);
+            row.put(w.state).put(w.due_at).put(w.settled_at).put(w.disputed).put(&w.media_buy_id);
+            row.put(&w.document).put(&w.continuation).put(&w.result).put(&w.latest).put(w.decided_at);
+        };
+        let lists = [
+            records(new, |(w, new), row| {
+                let Binding { tenant, id, seller, natural_key, purchase_order_ref, .. } = &*w.binding;
+                row.put(w.key).put(tenant).put(id).put(seller).put(natural_key).put(new.follows);
+                row.put(new.request_key_digest).put(purchase_order_ref).put(w.decided_at);
+                row.put(&new.binding).put(&new.secrets).put(&new.request);
+            }),
+            records(those(|w| w.new.is_some()), decision),
+            records(those(|w| w.new.is_none()), decision),
+            records(those(|w| w.sends), |w, row| {
+                row.put(w.key).put(w.binding.account_digest());
+            }),
+            records(fences, |(key, fence), row| {
+                row.put(key).put(fence.id).put(fence.body).put(fence.scope).put(fence.expires_at);
+            }),
+            records(those(|w| w.entries.is_some()), |w, row| {
+                row.put(w.key).put(w.version + 1).put(w.decided_at).put(&w.entries).put(&w.evidence);
+            }),
+            records(events, |(w, event), row| {
+                row.put(w.key).put(&w.binding.tenant).put(&event.id).put(&event.kind);
+                row.put(&w.binding.id).put(&event.body);
+            }),
+            records(those(|w| w.settles), |w, row| {
+                row.put(w.key).put(&w.binding.tenant).put(&w.binding.seller).put(w.state);
+                row.put(&w.media_buy_id).put(w.watch_at).put(&w.watch_status);
+            }),
+            records(those(Write::has_side_effect), |w, row| {
+                row.put(w.key).put(&w.request).put(w.contested).put(w.binding.account_digest());
+                row.put(w.hold_account_until).put(w.settled_at.filter(|_| !w.settles));
+            }),
+        ];
+        let times = || writes.iter().map(|write| write.decided_at);
+        Self { decided: [times().min(), times().max()], lists }
     }
 
     fn params(&self) -> Vec<Param<'_>> {
-        self.0.iter().map(|(column, kind)| (&**column as _, kind.clone())).collect()
+        let times = self.decided.iter().map(|time| param(time, Type::TIMESTAMPTZ));
+        times.chain(self.lists.iter().map(|list| (&**list as _, Type::UNKNOWN))).collect()
     }
 }
