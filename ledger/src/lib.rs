@@ -27,6 +27,8 @@
 #[doc(hidden)]
 pub mod failpoint;
 pub mod machine;
+#[doc(hidden)]
+pub mod restraint;
 
 mod access;
 mod actions;

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_core::{Due, Ledger};
-use tokio::sync::Notify;
+use adcp_ledger_core::{Due, Ledger, restraint::Restraint};
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// The most operations in hand for one seller. However many sellers are stuck, the rest keep their share.
@@ -49,11 +49,12 @@ impl Drop for Place {
 
 pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
     let (hand, tasks, mut wake) = (Arc::new(Hand::default()), TaskTracker::new(), ledger.wake_for_work());
-    let mut is_down = false;
+    let (mut is_down, mut restraint) = (false, Restraint::new(crate::LONGEST_REST));
     while !shutdown.is_cancelled() {
         let counts = hand.counts();
         let in_hand: Vec<_> =
             counts.iter().map(|((tenant, seller), n)| (tenant.as_str(), seller.as_str(), *n)).collect();
+        let started = Instant::now();
         let claimed = match ledger.claim_due(CLAIM, SHARE, &in_hand).await {
             Ok(claimed) => claimed,
             Err(error) => {
@@ -65,6 +66,7 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
             }
         };
         is_down = false;
+        restraint.note(started);
         let is_full = claimed.len() == CLAIM;
         // Only a seller that has filled its share can have more waiting. Otherwise a freed place is no news.
         let mut shares = counts.clone();
@@ -85,6 +87,9 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
                     tracing::debug!(tenant = due.tenant, seller = due.seller, %error, "left for the next claim");
                 }
             });
+        }
+        if !is_full && !has_backlog {
+            shutdown.run_until_cancelled(tokio::time::sleep(restraint.left())).await;
         }
         if !is_full {
             tokio::select! {

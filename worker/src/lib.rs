@@ -31,6 +31,9 @@ pub use self::{
     sink::{Batch, HttpSink, PostgresSink, Sink, SinkError},
 };
 
+/// How long due work and events may go unnoticed while looking for them is slow.
+const LONGEST_REST: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// One worker.
 pub struct Worker {
     ledger: Ledger,

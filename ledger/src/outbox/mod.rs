@@ -17,6 +17,7 @@ use uuid::Uuid;
 pub use self::{listing::OutboxItem, table::EventTable};
 use crate::{
     Error, Ledger, Wake,
+    restraint::Restraint,
     store::{Ring, param},
 };
 
@@ -32,6 +33,7 @@ const MAX_ERROR_CHARS: usize = 500;
 const LOOKBACK: Duration = Duration::from_millis(100);
 /// How often a queue looks from its very start, for an event that was later than that.
 const SWEEP: Duration = Duration::from_millis(500);
+const LATEST_SWEEP: Duration = Duration::from_secs(30);
 
 /// One CloudEvent that has been claimed.
 #[derive(Debug, Clone)]
@@ -71,6 +73,7 @@ pub struct EventQueue {
     tenant: String,
     reached: Option<Timestamp>,
     swept: Instant,
+    sweeps: Restraint,
 }
 
 impl EventQueue {
@@ -79,7 +82,7 @@ impl EventQueue {
     pub async fn claim(&mut self, limit: usize) -> Result<Claim, Error> {
         let (ledger, tenant) = (&self.ledger, self.tenant.as_str());
         let (seconds, limit) = (ledger.lease.as_secs_f64(), limit.clamp(1, MAX_EVENTS) as i32);
-        if self.swept.elapsed() > SWEEP {
+        if self.swept.elapsed() > SWEEP && self.sweeps.left().is_zero() {
             (self.reached, self.swept) = (None, Instant::now());
         }
         loop {
@@ -93,7 +96,11 @@ impl EventQueue {
                 param(&since, Type::TIMESTAMPTZ),
             ];
             let sql = "select * from @.claim_events($1, $2, make_interval(secs => $3), $4, $5, $6)";
+            let started = Instant::now();
             let mut rows = ledger.store.db.query(sql, &params).await?;
+            if since.is_none() {
+                self.sweeps.note(started);
+            }
             rows.sort_by_cached_key(|row| (row.get::<_, Timestamp>(0), row.get::<_, i64>(1)));
 
             let (mut events, mut unreadable, mut surplus, mut bytes) =
@@ -151,7 +158,8 @@ impl Ledger {
 
     /// A tenant's events, to claim from again and again.
     pub fn event_queue(&self, tenant: &str) -> EventQueue {
-        EventQueue { ledger: self.clone(), tenant: tenant.into(), reached: None, swept: Instant::now() }
+        let (swept, sweeps) = (Instant::now(), Restraint::new(LATEST_SWEEP));
+        EventQueue { ledger: self.clone(), tenant: tenant.into(), reached: None, swept, sweeps }
     }
 
     /// The tenants that have a due event, apart from `skipped`.

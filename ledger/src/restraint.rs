@@ -1,0 +1,53 @@
+//! Keeping a repeated scan to a small share of the database's time.
+//!
+//! While another session holds a snapshot open, as a backup does, finished work stays in the
+//! queues' indexes, and each scan from the head of a queue takes longer than the last.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A scan that takes no longer than this earns no rest.
+const FREE: Duration = Duration::from_millis(100);
+const REST_PER_WORK: u32 = 20;
+
+/// When one kind of scan may run again.
+pub struct Restraint {
+    longest_rest: Duration,
+    previous: Duration,
+    until: Instant,
+}
+
+impl Restraint {
+    /// `longest_rest` is how late the scan may be at worst.
+    pub fn new(longest_rest: Duration) -> Self {
+        Self { longest_rest, previous: Duration::ZERO, until: Instant::now() }
+    }
+
+    /// Notes a scan that began at `started` and has just ended. One slow scan is taken for bad luck.
+    pub fn note(&mut self, started: Instant) {
+        let now = Instant::now();
+        let took = (now - started).min(std::mem::replace(&mut self.previous, now - started));
+        self.until = now + (took.saturating_sub(FREE) * REST_PER_WORK).min(self.longest_rest);
+    }
+
+    /// What is left of the rest.
+    pub fn left(&self) -> Duration {
+        self.until.saturating_duration_since(Instant::now())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_two_slow_scans_in_a_row_earn_a_rest_and_it_is_capped() {
+        let mut restraint = Restraint::new(Duration::from_secs(600));
+        let rests = [10, 10_100, 10_100, 100_000, 100_000, 0].map(|millis| {
+            restraint.note(Instant::now() - Duration::from_millis(millis));
+            (restraint.left().as_secs_f64() / 100.0).round()
+        });
+        assert_eq!(rests, [0.0, 0.0, 2.0, 2.0, 6.0, 0.0]);
+    }
+}
