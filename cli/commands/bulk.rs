@@ -23,7 +23,7 @@ use crate::{
     signals::Stop,
 };
 
-const MAX_LINES_IN_FLIGHT: usize = 256;
+const MAX_LINES_IN_FLIGHT: usize = 128;
 /// No line is started while this much is in flight, so one long line can exceed it.
 const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
 

@@ -100,7 +100,7 @@ pub async fn place(
     let Staged { created, mut operation, .. } = session.ledger.stage(caller, id, new).await?;
     if !is_held && !operation.settled {
         operation = session.ledger.dispatch(caller, id, None).await?;
-        operation = session.see_through(caller, operation, wait).await?;
+        operation = Box::pin(session.see_through(caller, operation, wait)).await?;
     }
     Ok((created, operation))
 }

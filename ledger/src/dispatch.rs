@@ -104,7 +104,8 @@ impl Permit {
             traceparent: binding.traceparent.as_deref(),
         };
         let name = if is_resume { "resume" } else { "write" };
-        let call = self.peer.connection.client.write(write).instrument(binding.call_span(name));
+        // Each wrapper would hold two copies of it.
+        let call = Box::pin(self.peer.connection.client.write(write)).instrument(binding.call_span(name));
         let reply = self.leased(self.ledger.metrics.call(&binding.seller, name, call)).await;
         self.record(reply).await
     }
