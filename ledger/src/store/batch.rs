@@ -25,6 +25,9 @@ const MAX_IN_FLIGHT: usize = 4;
 pub(crate) trait Job: Sized + Send + Sync + 'static {
     type Output: Send;
 
+    /// Whether a batch waits for the disk. One that does not is back so soon that it must pause to be worth sharing.
+    const COMMITS: bool = true;
+
     /// Two jobs that share one of these never go in one batch.
     fn exclusive(&self) -> impl Iterator<Item = Uuid> {
         std::iter::empty()
@@ -66,11 +69,15 @@ async fn collect<J: Job>(db: Arc<Database>, mut queue: mpsc::Receiver<(J, Answer
     loop {
         let may_start = match flights.len() {
             0 => true,
-            1 if waiting.len() >= CROWD => true,
+            1 if J::COMMITS && waiting.len() >= CROWD => true,
             MAX_IN_FLIGHT => false,
             _ => patience.deadline() <= Instant::now(),
         };
         if may_start && !waiting.is_empty() {
+            // Callers that are ready to run are about to queue; letting them costs a lone caller no wait.
+            if !J::COMMITS {
+                tokio::task::yield_now().await;
+            }
             while waiting.len() < MAX_JOBS
                 && let Ok(next) = queue.try_recv()
             {

@@ -43,6 +43,8 @@ impl Read {
 impl Job for Read {
     type Output = Option<Row>;
 
+    const COMMITS: bool = false;
+
     async fn run(db: &Database, reads: &[Self]) -> Result<Vec<Option<Row>>, Error> {
         Ok(found(db, db.query(SQL, &Columns::of(reads).params()).await?))
     }
