@@ -167,7 +167,11 @@ impl Ledger {
     pub async fn record_poll(&self, caller: &Caller, id: &str, reply: Reply) -> Result<OperationView, Error> {
         caller.require(Role::Buyer)?;
         let find = Find::id(caller, id);
-        let snapshot = match self.recent.guess(&find).filter(|guess| guess.op.seller_task_id.is_some()) {
+        // Any other answer counts only if it is newer than the last news, which a guess may have missed.
+        let is_completed = reply.payload.as_ref().is_some_and(|payload| payload["status"] == "completed");
+        let guess =
+            self.recent.guess(&find).filter(|guess| is_completed && guess.op.seller_task_id.is_some());
+        let snapshot = match guess {
             Some(guess) => guess,
             None => self.load(find, false).await?,
         };

@@ -102,7 +102,8 @@ impl Ledger {
         change: &Change,
     ) -> Result<Applied, Error> {
         let place = self.recent.place(snapshot.key);
-        let _turn = place.turn.lock().await;
+        // The turn only saves work, so a write that is stuck with it must not cost a lease.
+        let _turn = tokio::time::timeout(policy.lease / 8, place.turn.lock()).await;
         if snapshot.request.is_none()
             && let Some(newer) = place.newer_than(snapshot.version)
         {
@@ -123,7 +124,7 @@ impl Ledger {
             let requeue = *input == Input::Timer
                 && !matches!(verdict, Verdict::Work(_))
                 && snapshot.queued_at != decision.next.due_at();
-            let is_idle = decision.next == snapshot.op
+            let is_idle = decision.next == *snapshot.op
                 && decision.entries.is_empty()
                 && decision.hold_account_until.is_none();
             if is_idle && !requeue && change.fences.is_empty() && change.request.is_none() {
@@ -210,7 +211,7 @@ impl Ledger {
             binding: before.binding.clone(),
             secrets: before.secrets.clone(),
             version: before.version + 1,
-            op,
+            op: Arc::new(op),
             queued_at: due_at,
             result: result.clone().or_else(|| before.result.clone()),
             latest: latest.clone().or_else(|| before.latest.clone()),
@@ -220,7 +221,7 @@ impl Ledger {
             carried: before.carried.clone(),
             is_guess: false,
         };
-        let (op, result) = (&next.op, result.as_ref().map(|result| result.get().as_bytes()));
+        let (op, result) = (&*next.op, result.as_ref().map(|result| result.get().as_bytes()));
         let render = |kind: &EventKind| {
             let (id, kind, body) = next.event(*kind, change, keep, &entries, now);
             Event { body: self.vault.seal(id.as_bytes(), "event", &body), id, kind }

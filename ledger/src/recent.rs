@@ -1,8 +1,8 @@
 //! The open operations that this process has just committed.
 //!
 //! A seller often answers within moments, and its reply and its callback then race. Here they take
-//! turns, and each starts from what the last one committed instead of reading it back. Nothing rests
-//! on it: what is remembered is a guess, which only a commit against its version makes good.
+//! turns, and each starts from what the last one committed instead of reading it back. What is
+//! remembered is a guess, which only a commit against its version makes good.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -10,16 +10,17 @@ use std::{
     time::{Duration, Instant},
 };
 
+use adcp_ledger_protocol::client::Transport;
 use uuid::Uuid;
 
-use crate::{snapshot::Snapshot, store::Find};
+use crate::{apply::to_json, snapshot::Snapshot, store::Find};
 
 /// Operations that share a slot displace each other, which costs a read.
 const SLOTS: usize = 1024;
 /// Short, so that a message is read against a snapshot no staler than a slow call would leave it.
 const LIFETIME: Duration = Duration::from_secs(1);
-/// The most that a remembered operation's secrets may hold.
-const MAX_SECRET_BYTES: usize = 1024;
+/// The most that a remembered operation may hold of its request, in accounts and secrets.
+const MAX_CALLERS_BYTES: usize = 1024;
 
 pub(crate) struct Recent {
     by_key: Box<[Mutex<Option<Arc<Place>>>]>,
@@ -65,15 +66,18 @@ impl Recent {
             .clone()
     }
 
+    /// A snapshot to read a seller's message against. Over A2A there is none: what a message means
+    /// there depends on resumes and revisions, and a commit does not check the reading.
     pub(crate) fn guess(&self, find: &Find) -> Option<Snapshot> {
         let last = |key| self.slot(key).as_ref().filter(|place| place.key == key)?.newer_than(0);
-        match find {
+        let guess = match find {
             Find::Key(key) => last(*key),
             Find::Id { tenant, id } => {
                 let key = *self.key_of(tenant, id);
                 last(key).filter(|it| (&it.binding.tenant, &it.binding.id) == (tenant, id))
             }
-        }
+        };
+        guess.filter(|guess| guess.binding.transport == Transport::Mcp)
     }
 
     /// Remembers a committed snapshot if it is open and small, and otherwise forgets the one before it.
@@ -82,8 +86,7 @@ impl Recent {
         let is_worth_it = !op.is_settled()
             && op.pause.is_none()
             && op.error.is_none()
-            && binding.accounts.len() <= 1
-            && secrets.in_request.iter().map(String::len).sum::<usize>() <= MAX_SECRET_BYTES;
+            && to_json(&(&binding.accounts, &secrets.in_request)).len() <= MAX_CALLERS_BYTES;
         let guess = is_worth_it.then(|| Snapshot { request: None, is_guess: true, ..snapshot.clone() });
         *lock(&place.last) = guess.map(|guess| (guess, Instant::now()));
         if is_worth_it {

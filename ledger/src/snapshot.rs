@@ -23,7 +23,7 @@ pub(crate) struct Snapshot {
     pub(crate) secrets: Arc<Secrets>,
     /// 0 until it has been stored.
     pub(crate) version: i32,
-    pub(crate) op: Operation,
+    pub(crate) op: Arc<Operation>,
     /// The due time in the queue, which a claim moves past the operation's own.
     pub(crate) queued_at: Option<Timestamp>,
     pub(crate) result: Option<Arc<RawValue>>,
@@ -74,7 +74,7 @@ impl Ledger {
             secrets: Arc::new(parse(&open("secrets")?.unwrap_or_default())?),
             version: row.get("version"),
             carried: Carried::of(document, &op),
-            op,
+            op: Arc::new(op),
             queued_at: row.get("due_at"),
             result: payload("result")?,
             latest: payload("latest")?,

@@ -210,7 +210,7 @@ impl Ledger {
             binding: Arc::new(binding),
             secrets: Arc::new(secrets),
             version: 0,
-            op,
+            op: Arc::new(op),
             queued_at: None,
             result: None,
             latest: None,
@@ -374,7 +374,7 @@ fn first_decision(
     let begun = begin.map(|input| decide(&blank.op, &input, &peer.policy, now));
     let mut decision =
         begun.filter(|decision| decision.verdict == Verdict::Permit).unwrap_or_else(|| Decision {
-            next: blank.op.clone(),
+            next: (*blank.op).clone(),
             verdict: Verdict::Accepted,
             entries: Vec::new(),
             events: Vec::new(),

@@ -202,3 +202,43 @@ async fn reply_callback_and_poll_racing_for_one_operation_make_one_winner() {
     }
     assert_eq!(world.all_events().await.len(), 25);
 }
+
+#[tokio::test]
+async fn what_a_process_remembers_never_hides_what_another_has_committed() {
+    let world = Setup::default().without_worker().start().await;
+    let other = world.fresh();
+    for (elsewhere, here, state, disputed) in [
+        ("completed", "completed", State::Completed, false),
+        ("completed", "working", State::Completed, false),
+        ("canceled", "completed", State::Canceled, true),
+        ("working", "input-required", State::InputRequired, false),
+    ] {
+        let order = format!("manual-{elsewhere}-{here}");
+        let task_id = world.buy(&order).await.seller_task_id;
+        world.sandbox.finish_silently(&order, Outcome::Completed).unwrap();
+        let result = world.sandbox.callback(&order).unwrap().body["result"].take();
+        let poll = |status: &str| {
+            let result = (status == "completed").then_some(&result);
+            let payload = Some(json!({"task_id": task_id, "status": status, "result": result}));
+            adcp_ledger_core::protocol::Reply { payload, ..Default::default() }
+        };
+        other.record_poll(&world.buyer, &order, poll(elsewhere)).await.unwrap();
+        let seen = world.ledger.record_poll(&world.buyer, &order, poll(here)).await.unwrap();
+        assert_eq!((&*seen.state, seen.disputed), (state.as_str(), disputed), "{order}");
+        assert_eq!(world.events(&order, "settled").await.len(), usize::from(state.is_settled()));
+    }
+}
+
+#[tokio::test]
+async fn the_winners_evidence_is_kept_whole_in_less_room_than_its_result() {
+    let world = Setup::default().without_worker().start().await;
+    world.buy("manual-1").await;
+    world.sandbox.finish_silently("manual-1", Outcome::Completed).unwrap();
+    let callback = world.sandbox.callback("manual-1").unwrap();
+    assert_eq!(world.sandbox.send(&callback).await.unwrap(), 200);
+    let history = world.ledger.history(&world.buyer, "manual-1").await.unwrap();
+    let evidence = history.iter().rev().find_map(|item| item.evidence.as_ref()).unwrap();
+    assert_eq!(evidence["result"], callback.body["result"]);
+    let sizes = "select length(evidence) < length(result) from @.history join @.states using (key, version)";
+    assert_eq!(world.sql(sizes).await, "t");
+}
