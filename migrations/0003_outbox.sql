@@ -113,18 +113,22 @@ end
 $$;
 
 -- Acknowledges events and inserts them into a table. A table that is locked must not keep the pool's connections waiting.
-create function move_events(of_tenant text, token uuid, seqs bigint[], bodies bytea[], target text) returns void
+create function move_events(of_tenant text, token uuid, seqs bigint[], bodies bytea[], target text) returns bigint
 language plpgsql
 set search_path from current
 set lock_timeout = '1s'
 set jit = off
 as $$
+declare
+    moved bigint;
 begin
     execute format($sql$
         insert into %s (id, tenant, type, subject, created_at, event)
         select a.id, $1, a.type, a.subject, a.created_at, convert_from(e.body, 'UTF8')::json
         from ack_events($1, $2, $3) a join unnest($3, $4) e (seq, body) using (seq)$sql$, target::regclass)
     using of_tenant, token, seqs, bodies;
+    get diagnostics moved = row_count;
+    return moved;
 end
 $$;
 

@@ -21,6 +21,8 @@ struct Inner {
     decisions: Counter,
     settlements: Counters,
     events: Counters,
+    acknowledged: Counter,
+    refused: Counter,
     callbacks: Counters,
     refused_callbacks: Counters,
     first_seen_keys: Counters,
@@ -48,6 +50,8 @@ impl Default for Metrics {
             decisions: add(r, "decisions", "Decisions, of which many share a commit", Counter::default()),
             settlements: add(r, "settlements", "Operations settled", Family::default()),
             events: add(r, "events", "Events put in the outbox", Family::default()),
+            acknowledged: add(r, "acknowledged_events", "Events that a consumer took", Counter::default()),
+            refused: add(r, "refused_events", "Failed attempts to deliver an event", Counter::default()),
             callbacks: add(
                 r,
                 "callbacks",
@@ -85,6 +89,14 @@ impl Metrics {
 
     pub(crate) fn event(&self, kind: &str) {
         self.0.events.get_or_create(&labels([("type", kind)])).inc();
+    }
+
+    pub(crate) fn acknowledged(&self, events: usize) {
+        self.0.acknowledged.inc_by(events as u64);
+    }
+
+    pub(crate) fn refused(&self, events: usize) {
+        self.0.refused.inc_by(events as u64);
     }
 
     pub(crate) fn callback(&self, seller: &str, outcome: &str) {

@@ -216,6 +216,7 @@ impl Ledger {
             param(&errors, Type::TEXT_ARRAY),
             param(&max_attempts, Type::INT4),
         ];
+        self.metrics.refused(refusals.len());
         for dead in self.store.db.query("select * from @.refuse_events($1, $2, $3, $4, $5)", &params).await? {
             tracing::error!(
                 tenant,
@@ -236,7 +237,9 @@ impl Ledger {
             [param(&tenant, Type::TEXT), param(&lease.0, Type::UUID), param(&seqs, Type::INT8_ARRAY)];
         let rows = self.store.db.query("select count(*) from @.ack_events($1, $2, $3)", &params).await?;
         crate::failpoint::lose_acknowledgement()?;
-        Ok(rows[0].get::<_, i64>(0) as usize)
+        let count = rows[0].get::<_, i64>(0) as usize;
+        self.metrics.acknowledged(count);
+        Ok(count)
     }
 
     async fn hold_events(

@@ -47,7 +47,7 @@ impl Ledger {
         ];
         match self.store.db.query("select @.move_events($1, $2, $3, $4, $5)", &params).await {
             Err(Error::NotMigrated) => Err(Error::Config(format!("there is no table {}", table.quoted))),
-            outcome => outcome.map(drop),
+            outcome => outcome.map(|rows| self.metrics.acknowledged(rows[0].get::<_, i64>(0) as usize)),
         }
     }
 }

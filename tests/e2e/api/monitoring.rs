@@ -1,6 +1,8 @@
 //! Health, readiness and metrics, also while the database is away.
 
-use adcp_ledger_core::{Ledger, State, Tenants};
+use std::time::Duration;
+
+use adcp_ledger_core::{EventTable, Ledger, State, Tenants};
 use adcp_ledger_sandbox::Proxy;
 use reqwest::Method;
 
@@ -67,6 +69,26 @@ async fn a_scrape_shows_queues_disputes_and_dead_letters_and_no_tenant_or_order(
     let ours = world.ledger.overview(&Tenants::one("acme")).await.unwrap();
     assert_eq!((ours.sellers[0].completed, ours.sellers[0].without_effect), (1, 1));
     assert_eq!(ours.hours.iter().map(|hour| hour.completed + hour.without_effect).sum::<u64>(), 2);
+}
+
+#[tokio::test]
+async fn each_acknowledged_or_refused_event_is_counted_once() {
+    let world = Setup::default().without_worker().start().await;
+    let (api, ledger) = (Api::serve(&world, world.ledger.clone()).await, &world.ledger);
+    for id in ["sync-1", "sync-2", "sync-3", "sync-4"] {
+        world.buy(id).await;
+    }
+    let claim = ledger.claim_events("acme", 10, Duration::ZERO).await.unwrap();
+    let (lease, table) = (claim.lease, EventTable::new(None).unwrap());
+    ledger.refuse_events("acme", lease, &[(claim.events[0].seq, "no".into())], 1).await.unwrap();
+    for _ in 0..2 {
+        ledger.ack_events_into("acme", lease, &claim.events[1..3], &table).await.unwrap();
+        ledger.ack_events("acme", lease).await.unwrap();
+    }
+
+    let metrics = fetch(&api, "/metrics").await.text;
+    assert_eq!(sample(&metrics, "acknowledged_events_total"), Some(3.0));
+    assert_eq!(sample(&metrics, "refused_events_total"), Some(1.0));
 }
 
 #[tokio::test]
