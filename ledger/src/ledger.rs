@@ -8,11 +8,11 @@ use url::Url;
 use crate::{
     Authorizer, Error, LedgerKey,
     metrics::Metrics,
-    peers::Peers,
-    recent::Recent,
+    operations::recent::Recent,
+    operations::waiting::Waiters,
+    sellers::peers::Peers,
+    store::vault::Vault,
     store::{Database, Store},
-    vault::Vault,
-    waiting::Waiters,
 };
 
 /// How to reach the database, and the settings that all of a deployment's processes share.
@@ -152,7 +152,7 @@ impl Ledger {
     pub fn keyed_digest(&self, parts: &[&str]) -> [u8; 32] {
         // It is twice as long as a row's key, so it is never the seed of an operation's secrets.
         let digest =
-            crate::machine::Digest::of(&parts.iter().map(|part| part.as_bytes()).collect::<Vec<_>>());
+            crate::rules::machine::Digest::of(&parts.iter().map(|part| part.as_bytes()).collect::<Vec<_>>());
         self.vault.seed(&digest.0)
     }
 
@@ -164,7 +164,8 @@ impl Ledger {
 
 /// Signers disagree about how to canonicalize a query or an escape, so callback URLs have neither.
 fn callback_base(url: &Url) -> Result<String, Error> {
-    let plain_path = url.path().split('/').all(|step| step.is_empty() || crate::directory::is_name(step));
+    let plain_path =
+        url.path().split('/').all(|step| step.is_empty() || crate::sellers::directory::is_name(step));
     let plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty() && plain_path;
     if !plain || !matches!(url.scheme(), "http" | "https") {
         return Err(Error::Config(

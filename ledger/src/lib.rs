@@ -2,7 +2,7 @@
 //!
 //! A [`Ledger`] is a handle on one schema. A caller stages and dispatches through it, the
 //! `adcp-ledger-receiver` crate feeds it callbacks, and `adcp-ledger-worker` does whatever is left.
-//! The rules themselves are one pure function, [`machine::decide`].
+//! The rules themselves are one pure function, `decide`.
 //!
 //! ```no_run
 //! use std::{sync::Arc, time::Duration};
@@ -26,68 +26,47 @@
 
 #[doc(hidden)]
 pub mod failpoint;
-pub mod machine;
 #[doc(hidden)]
 pub mod restraint;
 
-mod access;
-mod actions;
-mod advance;
-mod apply;
-mod binding;
-mod callbacks;
-mod carried;
-mod directory;
-mod dispatch;
-mod doctor;
+#[doc(hidden)]
+pub mod rules;
+
+mod admin;
 mod error;
 mod events;
-mod freeze;
-mod history;
 mod ledger;
-mod list;
+mod media_buys;
 mod metrics;
-mod outbox;
-mod overview;
-mod peers;
-mod prune;
-mod readback;
-mod reading;
-mod recent;
-mod redact;
-mod reseal;
-mod snapshot;
-mod stage;
+mod operations;
+mod queries;
+mod sellers;
 mod store;
-mod vault;
-mod view;
-mod waiting;
-mod watches;
 
 pub use adcp_ledger_protocol as protocol;
 pub use async_trait::async_trait;
 pub use tokio_postgres;
 
 pub use self::{
-    access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},
-    actions::{CurrentPause, Outcome},
-    advance::Due,
-    callbacks::{Receipt, Route},
-    directory::{Directory, Principal, Tenants},
-    dispatch::Permit,
-    doctor::{Finding, Health},
+    admin::doctor::{Finding, Health},
+    admin::prune::Chore,
     error::Error,
-    freeze::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
-    history::HistoryItem,
+    events::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
     ledger::{CallbackLimits, Ledger, Options},
-    list::{Filter, Page},
-    machine::{Reason, Source, State},
-    outbox::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
-    overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
-    prune::Chore,
-    stage::Staged,
+    media_buys::{MediaBuy, MediaBuyPage, WatchBatch},
+    operations::actions::{CurrentPause, Outcome},
+    operations::advance::Due,
+    operations::callbacks::{Receipt, Route},
+    operations::dispatch::Permit,
+    operations::stage::Staged,
+    queries::history::HistoryItem,
+    queries::list::{Filter, Page},
+    queries::overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
+    queries::view::{OperationView, PauseView, RefusedCallbacks},
+    rules::machine::{Reason, Source, State},
+    rules::request::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
+    sellers::access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},
+    sellers::directory::{Directory, Principal, Tenants},
+    store::vault::LedgerKey,
     store::{Connector, Wake},
-    vault::LedgerKey,
-    view::{OperationView, PauseView, RefusedCallbacks},
-    watches::{MediaBuy, MediaBuyPage, WatchBatch},
 };

@@ -3,12 +3,12 @@
 use std::{collections::HashSet, time::Duration};
 
 use adcp_ledger_core::{
-    machine::{
+    protocol::{AdcpError, Replay, TaskStatus},
+    rules::machine::{
         Action, Channel, Commitment, Decision, Digest, EventKind, Finding, Input, Keep, Kind, Native,
         Observation, Operation, Policy, Purpose, Reason, Resend, Resolution, Resume, Silence, State, Verdict,
         Word, Work, decide,
     },
-    protocol::{AdcpError, Replay, TaskStatus},
 };
 use jiff::Timestamp;
 use proptest::{

@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 use uuid::Uuid;
 
 use super::Store;
-use crate::{Error, binding::Binding};
+use crate::{Error, rules::binding::Binding};
 
 /// A seller asks for a second at the least, so a copy this old misses little of it.
 const COPY_LIFETIME: Duration = Duration::from_millis(50);

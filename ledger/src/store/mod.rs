@@ -12,6 +12,10 @@ mod records;
 mod tls;
 mod write;
 
+pub(crate) mod carried;
+pub(crate) mod snapshot;
+pub(crate) mod vault;
+
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -25,7 +29,7 @@ pub(crate) use self::{
     write::{Event, NewRow, Refused, Write},
 };
 pub use self::{bell::Wake, connect::Connector};
-use crate::{Error, machine::Digest};
+use crate::{Error, rules::machine::Digest};
 
 pub(crate) struct Store {
     pub(crate) db: Arc<Database>,

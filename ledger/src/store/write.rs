@@ -13,7 +13,7 @@ use super::{
     Database, Fence, Job, Param, param,
     records::{Record, records},
 };
-use crate::{Error, binding::Binding, machine::Policy};
+use crate::{Error, rules::binding::Binding, rules::machine::Policy};
 
 static SQL: LazyLock<String> = LazyLock::new(|| {
     let tolerance = Policy::CLOCK_TOLERANCE.as_secs();

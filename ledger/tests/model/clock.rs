@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::machine::Operation;
+use adcp_ledger_core::rules::machine::Operation;
 use jiff::Timestamp;
 
 pub const TICK: Duration = Duration::from_secs(100);

@@ -36,8 +36,8 @@ mod seller;
 mod world;
 
 use adcp_ledger_core::{
-    machine::{Policy, Reason, Source, State},
     protocol::Replay,
+    rules::machine::{Policy, Reason, Source, State},
 };
 
 use crate::{

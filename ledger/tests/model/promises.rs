@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Instant};
 
-use adcp_ledger_core::machine::{Resume, State};
+use adcp_ledger_core::rules::machine::{Resume, State};
 use stateright::{Checker, Expectation, HasDiscoveries, Model, Property};
 
 use crate::{

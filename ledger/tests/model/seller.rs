@@ -1,8 +1,8 @@
 //! The modelled seller. It knows the truth: what was bought, and which answers arrived.
 
 use adcp_ledger_core::{
-    machine::{Channel, Commitment, Digest, Finding, Native, Observation, State, Word},
     protocol::{AdcpError, TaskStatus},
+    rules::machine::{Channel, Commitment, Digest, Finding, Native, Observation, State, Word},
 };
 
 /// For how many ticks the seller remembers a key.

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use adcp_ledger_core::machine::{
+use adcp_ledger_core::rules::machine::{
     Action, Channel, EventKind, Finding, Input, Kind, Observation, Operation, Purpose, Resume, Silence,
     State, Verdict, Word, Work, decide,
 };

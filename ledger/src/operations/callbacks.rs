@@ -1,0 +1,301 @@
+//! Callbacks and native A2A pushes: from raw bytes to a committed observation.
+
+use std::sync::PoisonError;
+
+use adcp_ledger_protocol::{
+    client::read_push,
+    json,
+    webhook::{self, Envelope, Refusal, Request, Signed, Verified},
+};
+use bytes::Bytes;
+use http::HeaderMap;
+use jiff::Timestamp;
+use tokio_postgres::types::Type;
+
+use crate::{
+    AccessError, Callbacks, Error, Ledger,
+    operations::commit::Change,
+    rules::binding::{Binding, CallbackId},
+    rules::machine::{Channel, Input, Observation, Verdict, Word},
+    sellers::peers::Peer,
+    store::snapshot::Snapshot,
+    store::{Fence, Find, Refused, RefusedCallback, param, short_digest},
+};
+
+/// The path that a callback came to. It only finds the operation; nothing in it is trusted.
+#[derive(Debug, Clone, Copy)]
+pub struct Route<'a> {
+    /// The tool, or none for a native A2A push.
+    pub task_type: Option<&'a str>,
+    /// The seller's id.
+    pub agent_id: &'a str,
+    /// The callback `operation_id`.
+    pub operation_id: &'a str,
+}
+
+/// What to answer a seller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Receipt {
+    /// It is durably stored, or was already: 200.
+    Stored,
+    /// It is authentic but not a callback, for this reason: 400.
+    Malformed(&'static str),
+    /// The verifier refused it: 401.
+    Refused(Refusal),
+    /// There is no such route, or it is no longer authorized: 404.
+    NotFound,
+    /// It contradicts the winner, the route or its own delivery key: 409.
+    Conflict,
+    /// The seller has too many live delivery keys: 429.
+    Full,
+    /// It cannot be taken yet, and the seller should try again: 503.
+    Retry,
+}
+
+/// A callback that goes no further, with the reason that its operation will show.
+struct Stop(Receipt, &'static str);
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        // A list that could not be refreshed is an outage, and a 401 would end the seller's retries for good.
+        let receipt =
+            if refusal == Refusal::RevocationStale { Receipt::Retry } else { Receipt::Refused(refusal) };
+        Self(receipt, refusal.code())
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        tracing::warn!(%error, "a callback is turned away for now");
+        Self(Receipt::Retry, "")
+    }
+}
+
+impl Ledger {
+    /// Verifies a callback or a native push and applies it. [`Receipt::Stored`] comes only after the commit.
+    pub async fn receive(&self, route: Route<'_>, headers: &HeaderMap, body: Bytes) -> Receipt {
+        let snapshot = match self.routed(route).await {
+            Ok(snapshot) => snapshot,
+            Err(receipt) => return receipt,
+        };
+        let (key, binding) = (snapshot.key, snapshot.binding.clone());
+        match self.take(snapshot, route.task_type.is_none(), headers, body).await {
+            Ok(receipt) | Err(Stop(receipt, "")) => receipt,
+            Err(Stop(receipt, reason)) => {
+                tracing::info!(operation = binding.id, seller = binding.seller, reason, "callback refused");
+                self.metrics.refused_callback(&binding.seller, reason);
+                // The count is a courtesy to the operator; the answer does not depend on it.
+                drop(self.store.refusals.submit(RefusedCallback { key, reason }).await);
+                receipt
+            }
+        }
+    }
+
+    /// Whether a route leads to an operation, and if not what to answer. It lets a receiver turn a
+    /// stranger away before it makes room for a large body.
+    pub async fn check_route(&self, route: Route<'_>) -> Result<(), Receipt> {
+        self.routed(route).await.map(drop)
+    }
+
+    async fn routed(&self, route: Route<'_>) -> Result<Snapshot, Receipt> {
+        let snapshot = match CallbackId::parse(route.operation_id).map(|CallbackId(key)| Find::Key(key)) {
+            Some(find) => match self.recent.guess(&find) {
+                Some(guess) => Ok(guess),
+                None => self.load(find, false).await,
+            },
+            None => Err(Error::NotFound),
+        };
+        let is_routed = |it: &Snapshot| {
+            it.binding.seller == route.agent_id && route.task_type.is_none_or(|tool| tool == it.binding.tool)
+        };
+        match snapshot {
+            Ok(snapshot) if is_routed(&snapshot) => Ok(snapshot),
+            Ok(_) | Err(Error::NotFound) => {
+                self.metrics.refused_callback("", "route_unknown");
+                Err(Receipt::NotFound)
+            }
+            Err(error) => Err(Stop::from(error).0),
+        }
+    }
+
+    async fn take(
+        &self,
+        snapshot: Snapshot,
+        is_push: bool,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<Receipt, Stop> {
+        let binding = snapshot.binding.clone();
+        let now = self.store.db.now().await?;
+        let url = if is_push { binding.push_url(snapshot.key) } else { binding.callback_url(snapshot.key) };
+        let is_open =
+            snapshot.op.settlement.as_ref().is_none_or(|winner| now < winner.at + self.limits.horizon);
+        let url = url.filter(|_| is_open).ok_or(Stop(Receipt::NotFound, "route_closed"))?;
+        let peer = self.peer(binding.access()).await.map_err(|error| match error {
+            AccessError::Unavailable(why) => Stop::from(Error::Unavailable(why)),
+            _ => Stop(Receipt::NotFound, "not_authorized"),
+        })?;
+        // The id now names another agent, whose keys do not speak for the one that was written to.
+        if !binding.is_at(&peer.seller) {
+            return Err(Stop(Receipt::NotFound, "seller_moved"));
+        }
+
+        let request = Request { method: "POST", url: &url, headers, body: &body };
+        let verified = match binding.callbacks {
+            _ if is_push => webhook::verify_push(&request, &snapshot.secrets.push())?,
+            Callbacks::Hmac => webhook::verify_hmac(&request, &snapshot.secrets.callback(), now)?,
+            Callbacks::Bearer => webhook::verify_bearer(&request, &snapshot.secrets.callback())?,
+            Callbacks::Rfc9421 | Callbacks::None => {
+                self.verify_signature(&binding, &peer, &request, now).await?
+            }
+        };
+        // Before the body is parsed, so that no parsed body waits on the database, and every kind is capped.
+        let scope = scoped(&binding, &["delivery keys"]);
+        if !is_push
+            && self.store.fence_counts.live(&self.store.db, scope).await?.0
+                >= self.limits.delivery_keys_per_seller
+        {
+            return Err(Stop(Receipt::Full, "delivery_keys_full"));
+        }
+        let snapshot = self.ready_to_scrub(snapshot, &body).await?;
+        let value = verified.json()?;
+        if is_push {
+            let push =
+                read_push(body.clone(), value).ok_or(Stop(Receipt::Malformed("not_a_push"), "not_a_push"))?;
+            let change = snapshot.hear(&peer.seller, Channel::Push, Ok(push))?;
+            return self.commit(snapshot, &peer, change).await;
+        }
+
+        let body_digest = short_digest(&[&json::canonical(&value)]);
+        let nonce = verified.nonce().map(|nonce| Fence {
+            id: scoped(&binding, &["nonce", &nonce.key_id, &nonce.value]),
+            body: None,
+            scope: scoped(&binding, &["nonces", &nonce.key_id]),
+            expires_at: nonce.expires,
+        });
+        let actor = verified.nonce().map(|nonce| format!("key {}", nonce.key_id));
+        let envelope = match Envelope::read(value) {
+            Ok(envelope) => envelope,
+            Err(error) => {
+                // The seller is trying to say something about this operation, so it is worth asking.
+                let seen = Observation::new(Channel::Callback { addressed: false }, Word::Irrelevant);
+                let evidence = Some(crate::rules::redact::evidence(body.clone(), &peer.seller));
+                let (detail, fences) = (Some(error.code().into()), nonce.into_iter().collect());
+                self.commit(
+                    snapshot,
+                    &peer,
+                    Change { actor, detail, evidence, fences, ..Change::new(Input::Mismatched(seen)) },
+                )
+                .await?;
+                return Err(Stop(Receipt::Malformed(error.code()), error.code()));
+            }
+        };
+        let delivery_key = Fence {
+            id: scoped(&binding, &["delivery key", &envelope.delivery_key]),
+            body: Some(body_digest),
+            scope,
+            expires_at: now + self.limits.horizon,
+        };
+        let fences = nonce.into_iter().chain([delivery_key]).collect();
+        let change =
+            Change { actor, fences, ..snapshot.hear_callback(&peer.seller, envelope, body.clone())? };
+        self.commit(snapshot, &peer, change).await
+    }
+
+    async fn verify_signature<'a>(
+        &self,
+        binding: &Binding,
+        peer: &Peer,
+        request: &Request<'a>,
+        now: Timestamp,
+    ) -> Result<Verified<'a>, Stop> {
+        let signed = Signed::parse(request, now)?;
+        let keys = peer.connection.keys.keys_for(signed.key_id(), || peer.identity()).await.map_err(|error| {
+            tracing::warn!(operation = binding.id, seller = binding.seller, %error, "cannot fetch the seller's keys");
+            Stop(Receipt::Retry, "keys_unavailable")
+        })?;
+        keys.check(signed.key_id(), now)?;
+        let (for_key, in_all) = self
+            .store
+            .fence_counts
+            .live(&self.store.db, scoped(binding, &["nonces", signed.key_id()]))
+            .await?;
+        if for_key >= self.limits.nonces_per_key || in_all >= self.limits.nonces {
+            return Err(Refusal::RateAbuse.into());
+        }
+        let verified = signed.verify(&keys)?;
+        self.record_key(binding, peer, signed.key_id(), keys.location()).await?;
+        Ok(verified)
+    }
+
+    async fn commit(&self, snapshot: Snapshot, peer: &Peer, mut change: Change) -> Result<Receipt, Stop> {
+        let mut applied = self.apply(snapshot, &peer.policy, &change).await?;
+        if applied.fenced == Some(Refused::Rebound) {
+            // Another body under a used delivery key cannot count, but it may be the only word of a second buy.
+            change.fences.retain(|fence| fence.body.is_none());
+            change.detail = Some("its delivery key is bound to another body".into());
+            if let Input::Observed(seen) = change.input {
+                change.input = Input::Mismatched(seen);
+            }
+            applied = self.apply(applied.snapshot, &peer.policy, &change).await?;
+        }
+        if applied.fenced.is_some() {
+            return Err(Refusal::Replayed.into());
+        }
+        self.store.fence_counts.add(&change.fences_for(applied.verdict));
+        let (receipt, outcome) = match applied.verdict {
+            Verdict::Conflict => (Receipt::Conflict, "conflict"),
+            Verdict::NotYet => (Receipt::Retry, "not_yet"),
+            Verdict::Duplicate => (Receipt::Stored, "duplicate"),
+            Verdict::Stale => (Receipt::Stored, "stale"),
+            Verdict::Hint => (Receipt::Stored, "hint"),
+            _ => (Receipt::Stored, "accepted"),
+        };
+        self.metrics.callback(&peer.seller.id, outcome);
+        Ok(receipt)
+    }
+
+    /// Notes a key the first time that it signs, and raises the alarm if the seller's keys have moved.
+    async fn record_key(
+        &self,
+        binding: &Binding,
+        peer: &Peer,
+        key_id: &str,
+        location: &str,
+    ) -> Result<(), Error> {
+        let entry = (key_id.to_owned(), location.to_owned());
+        let recorded = || peer.connection.recorded_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        if recorded().contains(&entry) {
+            return Ok(());
+        }
+        let sql = "insert into @.seller_keys (tenant, seller, key_id, location, moved_from)
+                   values ($1, $2, $3, $4, nullif((select location from @.seller_keys where (tenant, seller) = ($1, $2)
+                                                   order by first_seen_at desc limit 1), $4))
+                   on conflict do nothing returning moved_from";
+        let location: String = location.split('?').next().unwrap_or_default().chars().take(500).collect();
+        let values = [&binding.tenant, &binding.seller, &entry.0, &location];
+        if let Some(row) =
+            self.store.db.query(sql, &values.map(|value| param(value, Type::TEXT))).await?.first()
+        {
+            let moved_from: Option<&str> = row.get(0);
+            self.metrics.first_seen_key(&binding.seller, moved_from.is_some());
+            if let Some(from) = moved_from {
+                tracing::error!(
+                    tenant = binding.tenant,
+                    seller = binding.seller,
+                    from,
+                    to = location,
+                    "the seller's key location has changed"
+                );
+            }
+        }
+        recorded().insert(entry);
+        Ok(())
+    }
+}
+
+/// Values that sellers choose mean nothing outside their tenant and seller.
+fn scoped(binding: &Binding, parts: &[&str]) -> uuid::Uuid {
+    let scope = [binding.tenant.as_str(), binding.seller.as_str()];
+    short_digest(&scope.iter().chain(parts).map(|part| part.as_bytes()).collect::<Vec<_>>())
+}

@@ -1,0 +1,171 @@
+//! Lists of operations, at a cost that does not grow with the ledger.
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio_postgres::{Row, types::Type};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    Error, Ledger, OperationView, State, Tenants,
+    rules::request::is_plain_text,
+    store::snapshot::Snapshot,
+    store::{Find, param},
+};
+
+/// Which operations to list. Every filter that is set must match exactly.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// In this state.
+    pub state: Option<State>,
+    /// For this seller.
+    pub seller: Option<String>,
+    /// Of this AdCP tool.
+    pub tool: Option<String>,
+    /// Under this natural key.
+    pub natural_key: Option<String>,
+    /// That created or change this media buy.
+    pub media_buy_id: Option<String>,
+    /// Under this purchase order.
+    pub purchase_order_ref: Option<String>,
+    /// With, or without, an open dispute.
+    pub disputed: Option<bool>,
+    /// Settled at or after this time.
+    pub settled_from: Option<Timestamp>,
+    /// Settled before this time.
+    pub settled_to: Option<Timestamp>,
+    /// The `next_cursor` of the page before, under the same filters.
+    pub cursor: Option<String>,
+    /// The size of the page: [`Filter::DEFAULT_LIMIT`] if unset, and never above [`Filter::MAX_LIMIT`].
+    pub limit: Option<usize>,
+}
+
+impl Filter {
+    /// The size of a page unless one is asked for.
+    pub const DEFAULT_LIMIT: usize = 50;
+    /// The largest page.
+    pub const MAX_LIMIT: usize = 500;
+
+    /// Whether a text filter holds what no stored value can, such as the NUL that PostgreSQL refuses.
+    fn matches_nothing(&self) -> bool {
+        [&self.seller, &self.tool, &self.natural_key, &self.media_buy_id, &self.purchase_order_ref]
+            .into_iter()
+            .flatten()
+            .any(|text| !is_plain_text(text))
+    }
+}
+
+/// One page of operations.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = OperationPage)]
+pub struct Page {
+    /// The operations, newest first.
+    pub items: Vec<OperationView>,
+    /// What fetches the next page. It is null on the last.
+    pub next_cursor: Option<String>,
+}
+
+/// A place in a list: below this settlement time, if the list is in that order, and then below this key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cursor(Option<Timestamp>, Uuid);
+
+impl Cursor {
+    fn parse(text: &str) -> Option<Self> {
+        let Some((key, micros)) = text.split_once('.') else { return Some(Self(None, text.parse().ok()?)) };
+        let time = Timestamp::from_microsecond(micros.parse().ok().filter(|micros| *micros >= 0)?).ok()?;
+        Some(Self(Some(time), key.parse().ok()?))
+    }
+}
+
+impl std::fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}", self.1.simple())?;
+        self.0.map_or(Ok(()), |time| write!(formatter, ".{}", time.as_microsecond()))
+    }
+}
+
+/// The tenants as a query's argument, where null allows any.
+pub(crate) fn tenant_names(tenants: &Tenants) -> Option<Vec<&str>> {
+    match tenants {
+        Tenants::All => None,
+        Tenants::Named(names) => {
+            Some(names.iter().map(String::as_str).filter(|it| is_plain_text(it)).collect())
+        }
+    }
+}
+
+/// The first time that PostgreSQL can hold which is not before `time`. Nothing settled before 1970.
+fn storable(time: Timestamp) -> Timestamp {
+    let micros = (time.max(Timestamp::UNIX_EPOCH).as_nanosecond() + 999) / 1000;
+    Timestamp::from_nanosecond((micros * 1000).min(Timestamp::MAX.as_nanosecond())).unwrap_or(time)
+}
+
+impl Ledger {
+    /// One page of the tenants' operations, the last staged first. With `settled_from` or `settled_to`
+    /// the last settled comes first. Following `next_cursor` repeats no operation, whatever is written meanwhile.
+    pub async fn list(&self, tenants: &Tenants, filter: &Filter) -> Result<Page, Error> {
+        let is_ranged = filter.settled_from.or(filter.settled_to).is_some();
+        let from = is_ranged.then(|| storable(filter.settled_from.unwrap_or(Timestamp::UNIX_EPOCH)));
+        let top = match is_ranged {
+            true => Cursor(Some(storable(filter.settled_to.unwrap_or(Timestamp::MAX))), Uuid::nil()),
+            false => Cursor(None, Uuid::max()),
+        };
+        let below = match filter.cursor.as_deref().map(Cursor::parse) {
+            None => top,
+            Some(Some(cursor)) if cursor.0.is_some() == is_ranged => cursor.min(top),
+            Some(_) => {
+                return Err(Error::invalid("/cursor", "is not the next_cursor of a list with these filters"));
+            }
+        };
+        if filter.matches_nothing() {
+            return Ok(Page::default());
+        }
+        let limit = filter.limit.unwrap_or(Filter::DEFAULT_LIMIT).clamp(1, Filter::MAX_LIMIT);
+        let (names, state, size) = (tenant_names(tenants), filter.state.map(State::as_str), limit as i32 + 1);
+        let natural_key = filter.natural_key.as_deref().map(crate::rules::request::normal_key);
+        let params = [
+            param(&names, Type::TEXT_ARRAY),
+            param(&filter.seller, Type::TEXT),
+            param(&filter.tool, Type::TEXT),
+            param(&state, Type::TEXT),
+            param(&natural_key, Type::TEXT),
+            param(&filter.media_buy_id, Type::TEXT),
+            param(&filter.purchase_order_ref, Type::TEXT),
+            param(&filter.disputed, Type::BOOL),
+            param(&from, Type::TIMESTAMPTZ),
+            param(&below.0, Type::TIMESTAMPTZ),
+            param(&below.1, Type::UUID),
+            param(&size, Type::INT4),
+        ];
+        let sql = "select * from @.list($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+        let rows = self.store.db.query(sql, &params).await?;
+        let next_cursor = (rows.len() > limit).then(|| {
+            let last = &rows[limit - 1];
+            Cursor(last.get::<_, Option<Timestamp>>(1).filter(|_| is_ranged), last.get(0)).to_string()
+        });
+        let mut items = self.views(&rows[..rows.len().min(limit)]).await?;
+        // An operation may have moved on since its key was found.
+        items.retain(|it| {
+            filter.state.is_none_or(|state| it.is(state))
+                && filter.disputed.is_none_or(|is| it.disputed == is)
+        });
+        Ok(Page { items, next_cursor })
+    }
+
+    /// The newest operations, up to [`Filter::DEFAULT_LIMIT`], whose id, natural key, purchase order or media buy is `text`.
+    pub async fn search(&self, tenants: &Tenants, text: &str) -> Result<Vec<OperationView>, Error> {
+        if !is_plain_text(text) {
+            return Ok(Vec::new());
+        }
+        let (names, size) = (tenant_names(tenants), Filter::DEFAULT_LIMIT as i32);
+        let params = [param(&names, Type::TEXT_ARRAY), param(&text, Type::TEXT), param(&size, Type::INT4)];
+        self.views(&self.store.db.query("select * from @.search($1, $2, $3)", &params).await?).await
+    }
+
+    /// The operations whose keys are these rows' first column.
+    async fn views(&self, rows: &[Row]) -> Result<Vec<OperationView>, Error> {
+        let loads = rows.iter().map(|row| self.load(Find::Key(row.get(0)), false));
+        Ok(try_join_all(loads).await?.iter().map(Snapshot::view).collect())
+    }
+}

@@ -1,0 +1,7 @@
+//! Everything that is decided. Nothing here reads a clock, a socket or a database.
+
+pub(crate) mod binding;
+pub mod machine;
+pub(crate) mod reading;
+pub(crate) mod redact;
+pub(crate) mod request;

@@ -1,0 +1,250 @@
+//! From what a seller sent to what it means. Every channel's wrapping comes off here, so that one
+//! outcome reads the same however it travelled.
+
+mod payload;
+
+use adcp_ledger_protocol::{
+    AdcpError, ErrorClass, Failure, NativeTask, Release, Reply, TaskStatus, webhook::Envelope,
+};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use self::payload::Reader;
+use crate::{
+    Error, Seller,
+    operations::commit::Change,
+    rules::binding::CallbackId,
+    rules::machine::{Channel, Digest, Input, Native, Observation, Silence, Word},
+    rules::redact::{self, Scrubber},
+    rules::request::{is_plain_text, marked_operation},
+    store::snapshot::Snapshot,
+};
+
+/// A task's state with its channel's wrapping taken off.
+#[derive(Default)]
+struct Told {
+    /// The status on the wrapping.
+    label: Option<TaskStatus>,
+    payload: Option<Map<String, Value>>,
+    /// Errors on the wrapping.
+    errors: Vec<AdcpError>,
+    task_id: Option<Value>,
+    at: Option<Timestamp>,
+    message: Option<String>,
+    native: Option<NativeTask>,
+    /// Why it is not about this operation.
+    stray: Option<&'static str>,
+}
+
+impl Snapshot {
+    /// Reads the answer to a call, or a native push.
+    pub(crate) fn hear(
+        &self,
+        seller: &Seller,
+        channel: Channel,
+        reply: Result<Reply, Failure>,
+    ) -> Result<Change, Error> {
+        let Reply { raw, payload, is_error, errors, native } = match reply {
+            Ok(reply) => reply,
+            Err(failure) => return Ok(self.hear_silence(seller, channel, failure)),
+        };
+        let payload = payload.and_then(into_object);
+        let told = match channel {
+            Channel::Poll { .. } => match self.unwrap_poll(payload, errors) {
+                Ok(told) => told,
+                Err(failure) => {
+                    return Ok(Change {
+                        evidence: Some(redact::evidence(raw, seller)),
+                        ..self.hear_silence(seller, channel, failure)
+                    });
+                }
+            },
+            _ if payload.is_none() && errors.is_empty() && native.is_none() => {
+                let detail = "it holds neither a result nor an AdCP error".into();
+                return Ok(self.hear_silence(
+                    seller,
+                    channel,
+                    Failure::Broken { detail, rpc_code: None, raw },
+                ));
+            }
+            _ => Told {
+                label: native.as_ref().map(|task| task.state).or(is_error.then_some(TaskStatus::Failed)),
+                task_id: payload.as_ref().and_then(|payload| payload.get("task_id").cloned()),
+                message: native.as_ref().and_then(|task| task.text.clone()),
+                payload,
+                errors,
+                native,
+                ..Told::default()
+            },
+        };
+        self.read(seller, channel, told, raw)
+    }
+
+    pub(crate) fn hear_callback(
+        &self,
+        seller: &Seller,
+        envelope: Envelope,
+        raw: Bytes,
+    ) -> Result<Change, Error> {
+        let is_ours = |id: &String| CallbackId::parse(id) == Some(CallbackId(self.key));
+        let names_another = envelope.operation_id.as_ref().is_some_and(|id| !is_ours(id))
+            || envelope.context.as_ref().is_some_and(|context| self.is_marked_for_another(context));
+        let wrong_type = envelope.task_type.as_ref().is_some_and(|tool| *tool != self.binding.tool);
+        let channel = Channel::Callback { addressed: envelope.operation_id.is_some() };
+        let told = Told {
+            label: Some(envelope.status),
+            payload: envelope.result.and_then(into_object),
+            errors: envelope.error.iter().flat_map(errors_in).collect(),
+            task_id: envelope.task_id.map(Value::from),
+            at: envelope.timestamp,
+            message: envelope.message,
+            native: None,
+            stray: names_another.then_some("it names another operation"),
+        };
+        let mut change = self.read(seller, channel, told, raw)?;
+        if names_another || wrong_type {
+            change.detail.get_or_insert_with(|| "its task_type is not the operation's".into());
+            if let Input::Observed(seen) = change.input {
+                change.input = Input::Mismatched(seen);
+            }
+        }
+        Ok(change)
+    }
+
+    /// A failure in words that are safe to store.
+    pub(crate) fn describe(&self, seller: &Seller, failure: &Failure) -> String {
+        let mut text = failure.to_string();
+        Scrubber::for_message(self, Some(seller), text.as_bytes()).text(&mut text);
+        text
+    }
+
+    fn hear_silence(&self, seller: &Seller, channel: Channel, failure: Failure) -> Change {
+        let detail = Some(self.describe(seller, &failure));
+        let (silence, retry_after, evidence) = match failure {
+            Failure::NotSent(_) => (Silence::NotSent, None, None),
+            Failure::Unauthenticated(_) => (Silence::Unauthenticated, None, None),
+            Failure::TurnedAway { retry_after, .. } => (Silence::TurnedAway, retry_after, None),
+            Failure::Lost(_) => (Silence::Lost, None, None),
+            Failure::Gateway { retry_after, .. } => (Silence::Gateway, retry_after, None),
+            Failure::Broken { raw, .. } => (Silence::Broken, None, Some(redact::evidence(raw, seller))),
+        };
+        let seen = Observation::new(channel, Word::Silent { silence, retry_after });
+        Change { detail, evidence, ..Change::new(Input::Observed(seen)) }
+    }
+
+    /// The root of a poll's answer describes the task only if it names the task. Otherwise the poll itself failed.
+    fn unwrap_poll(
+        &self,
+        root: Option<Map<String, Value>>,
+        mut errors: Vec<AdcpError>,
+    ) -> Result<Told, Failure> {
+        let mut root = root.unwrap_or_default();
+        let text = |name: &str| root.get(name).and_then(Value::as_str);
+        let names_the_task =
+            text("task_id").is_some() && text("task_id") == self.op.seller_task_id.as_deref();
+        let other_tool = text("task_type")
+            .is_some_and(|tool| tool != self.binding.tool && Release::default().tool(tool).is_some());
+        let status = text("status").and_then(TaskStatus::parse).filter(|_| names_the_task && !other_tool);
+        let (at, message) =
+            (text("updated_at").and_then(|at| at.parse().ok()), text("message").map(str::to_owned));
+        let describes_a_task =
+            root.contains_key("task_type") || root.contains_key("error") || root.contains_key("result");
+
+        errors.extend(["adcp_error", "errors"].iter().filter_map(|name| root.get(*name)).flat_map(errors_in));
+        let about_the_poll =
+            |error: &AdcpError| error.class() != ErrorClass::Refused || error.code() == "REFERENCE_NOT_FOUND";
+        let has_own_account = root.get("error").or(root.get("result")).is_some_and(|it| !it.is_null());
+        let poll_failed = status == Some(TaskStatus::Failed)
+            && !has_own_account
+            && !errors.is_empty()
+            && (!describes_a_task || errors.iter().any(about_the_poll));
+        if status.is_none() || poll_failed {
+            let error = most_cautious(errors);
+            let detail = error
+                .as_ref()
+                .map_or("the answer is not about this task".into(), |error| format!("{:?}", error.code()));
+            return Err(match error.as_ref().map(AdcpError::class) {
+                Some(ErrorClass::Unauthenticated) => Failure::Unauthenticated(detail),
+                _ => Failure::TurnedAway { detail, retry_after: error.and_then(|error| error.retry_after()) },
+            });
+        }
+        errors.splice(0..0, root.get("error").into_iter().flat_map(errors_in));
+        let payload = root.remove("result").and_then(into_object);
+        Ok(Told {
+            label: status,
+            payload,
+            errors,
+            task_id: root.remove("task_id"),
+            at,
+            message,
+            native: None,
+            stray: None,
+        })
+    }
+
+    /// An adopted write carries whatever marker its own sender gave it.
+    pub(crate) fn is_marked_for_another(&self, context: &Value) -> bool {
+        !self.binding.adopted && marked_operation(context).is_some_and(|key| key != self.key)
+    }
+
+    fn read(&self, seller: &Seller, channel: Channel, mut told: Told, raw: Bytes) -> Result<Change, Error> {
+        let scrubber = Scrubber::for_message(self, Some(seller), &raw);
+        let mut reader = Reader {
+            snapshot: self,
+            tool: self.binding.tool()?,
+            scrubber,
+            detail: None,
+            result: None,
+            artifacts: None,
+            buy_status: None,
+        };
+        let member = |name: &str| told.payload.as_ref().and_then(|payload| payload.get(name));
+        let replayed = member("replayed") == Some(&Value::Bool(true));
+        if member("context").is_some_and(|context| self.is_marked_for_another(context)) {
+            told.stray = Some("it carries another operation's marker");
+        }
+        let task_id =
+            told.task_id.take().and_then(|id| id.as_str().filter(|id| is_plain_text(id)).map(str::to_owned));
+        let native = told.native.as_ref().and_then(|task| {
+            Some(Native {
+                task_id: task.id.clone().filter(|id| is_plain_text(id))?,
+                context_id: task.context_id.clone().filter(|id| is_plain_text(id)),
+                state: task.state,
+                revision: task.revision,
+                status: Digest(task.status_digest),
+            })
+        });
+        let (label, at, stray) = (told.label.map(TaskStatus::as_str), told.at, told.stray);
+        let word = if stray.is_some() { Word::Irrelevant } else { reader.word(told) };
+        let seen =
+            Observation { channel, word, task_id: task_id.filter(|_| stray.is_none()), at, replayed, native };
+        let Reader { mut detail, result, artifacts, buy_status, scrubber, .. } = reader;
+        detail.iter_mut().for_each(|detail| scrubber.text(detail));
+        let (detail, evidence) = (stray.map(Into::into).or(detail), Some(redact::evidence(raw, seller)));
+        Ok(Change {
+            detail,
+            label,
+            evidence,
+            result,
+            artifacts,
+            buy_status,
+            ..Change::new(Input::Observed(seen))
+        })
+    }
+}
+
+fn into_object(value: Value) -> Option<Map<String, Value>> {
+    if let Value::Object(members) = value { Some(members) } else { None }
+}
+
+/// The errors in an error object or a list of them, without mere warnings.
+fn errors_in(value: &Value) -> Vec<AdcpError> {
+    let all = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    all.iter().filter(|error| error["severity"] != "warning").filter_map(AdcpError::parse).collect()
+}
+
+/// The error that proves least; of equals, the first.
+fn most_cautious(errors: Vec<AdcpError>) -> Option<AdcpError> {
+    errors.into_iter().rev().max_by_key(AdcpError::class)
+}

@@ -1,0 +1,292 @@
+//! What a payload says: an open status, a pause, a valid commitment, an error, or nothing usable.
+
+use std::{collections::HashSet, sync::Arc};
+
+use adcp_ledger_protocol::{AdcpError, NativeTask, Release, TaskStatus, Tool, json};
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{Told, errors_in, most_cautious};
+use crate::{
+    State,
+    operations::commit::raw,
+    rules::binding::products_digest,
+    rules::machine::{Commitment, Digest, Word},
+    rules::redact::{self, Scrubber},
+    rules::request::is_plain_text,
+    store::snapshot::Snapshot,
+};
+
+/// Envelope members that are set aside for validation, and published.
+const ENVELOPE: [&str; 8] = [
+    "adcp_major_version",
+    "adcp_version",
+    "context_id",
+    "message",
+    "replayed",
+    "task_id",
+    "timestamp",
+    "adcp_error",
+];
+/// Envelope members that echo our secrets, and are dropped.
+const ECHOES: [&str; 3] = ["governance_context", "idempotency_key", "push_notification_config"];
+const MAX_QUESTION_CHARS: usize = 4000;
+const MAX_DETAILS_BYTES: usize = 16 << 10;
+
+/// One message being read for one operation.
+pub(super) struct Reader<'a> {
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) tool: &'static Tool,
+    pub(super) scrubber: Scrubber,
+    pub(super) detail: Option<String>,
+    pub(super) result: Option<Arc<RawValue>>,
+    pub(super) artifacts: Option<Value>,
+    pub(super) buy_status: Option<String>,
+}
+
+impl Reader<'_> {
+    /// Where the label and the payload disagree, the payload decides.
+    pub(super) fn word(&mut self, mut told: Told) -> Word {
+        let mut payload = told.payload.take().unwrap_or_default();
+        payload.retain(|name, value| !ECHOES.contains(&name.as_str()) && !is_empty_error(name, value));
+        let is_purchase = self.tool.is_purchase();
+        let buy = payload
+            .get("media_buy_id")
+            .and_then(Value::as_str)
+            .filter(|_| self.tool.returns("media_buy_id"))
+            .map(str::to_owned);
+        let stated = stated_status(&payload, buy.is_some());
+        let is_wrapped = told.native.is_none() && told.label.is_some_and(TaskStatus::is_terminal);
+        let status = match (stated, told.label) {
+            // A task that is over cannot have an open status as its result.
+            (Some(open), label) if !open.is_terminal() && is_wrapped && label != Some(TaskStatus::Failed) => {
+                label
+            }
+            (Some(open), Some(over))
+                if !open.is_terminal() && over.is_terminal() && over != TaskStatus::Completed =>
+            {
+                Some(over)
+            }
+            (stated, label) => stated.or(label),
+        };
+        match status.unwrap_or(TaskStatus::Completed) {
+            TaskStatus::Unknown => return Word::Irrelevant,
+            TaskStatus::Submitted => return Word::Open(State::Submitted),
+            TaskStatus::Working => return Word::Open(State::Working),
+            TaskStatus::InputRequired => return self.paused(State::InputRequired, payload, told.message),
+            TaskStatus::AuthRequired => return self.paused(State::AuthRequired, payload, told.message),
+            _ => {}
+        }
+
+        let has_fatal_error = !told.errors.is_empty() || payload.contains_key("adcp_error");
+        let own_errors = ["adcp_error", "errors", "error"]
+            .iter()
+            .filter_map(|name| payload.get(*name))
+            .flat_map(errors_in);
+        let mut errors: Vec<_> = std::mem::take(&mut told.errors).into_iter().chain(own_errors).collect();
+        let mut payload = Value::Object(payload);
+        errors.extend(AdcpError::parse(&payload));
+        // A canceled Task may still show the artifact that it was about to deliver.
+        let is_called_off = told.native.as_ref().is_some_and(|task| task.state == TaskStatus::Canceled);
+        let may_be_success =
+            !has_fatal_error && !is_called_off && stated.is_none_or(|status| status == TaskStatus::Completed);
+        if may_be_success {
+            match self.check_success(&mut payload) {
+                Ok(fingerprint) => return self.completed(payload, fingerprint, buy, told.native),
+                Err(why) if errors.is_empty() => self.detail = Some(why),
+                Err(_) => {}
+            }
+        }
+
+        let ending = match status {
+            Some(TaskStatus::Rejected) => Some(State::Rejected),
+            Some(TaskStatus::Canceled) => Some(State::Canceled),
+            Some(TaskStatus::Failed) => Some(State::Failed),
+            _ => (!errors.is_empty()).then_some(State::Failed),
+        };
+        // Whatever else it says, a purchase that names a buy may have made one.
+        let speaks_of_effect =
+            (is_purchase && buy.is_some()) || (stated == Some(TaskStatus::Completed) && errors.is_empty());
+        match ending.filter(|_| !speaks_of_effect) {
+            Some(state) => {
+                Word::Ended { state, error: most_cautious(errors).map(|error| self.scrubbed(&error)) }
+            }
+            None => {
+                self.scrubber.value(&mut payload);
+                self.result = Some(raw(&payload));
+                Word::Unusable { media_buy_id: buy.filter(|id| is_plain_text(id)) }
+            }
+        }
+    }
+
+    /// The fingerprint of a payload that is a valid success, or else what is wrong with it.
+    fn check_success(&self, payload: &mut Value) -> Result<Digest, String> {
+        let echoed = payload["adcp_version"].as_str().and_then(|echo| echo.parse::<Release>().ok());
+        let tool = echoed.and_then(|release| release.tool(self.tool.name())).unwrap_or(self.tool);
+        let Some(members) = payload.as_object_mut().filter(|members| !members.is_empty()) else {
+            return Err("there is no result".into());
+        };
+        // Without `errors`, only a success arm can match.
+        let mut aside: Vec<_> =
+            ENVELOPE.iter().chain(&["errors"]).filter_map(|name| members.remove_entry(*name)).collect();
+        let had_errors = aside.iter().any(|(name, _)| name == "errors");
+        let status = members.get("status").cloned();
+        let mut checked = tool.check_response(payload);
+        if checked.is_err() && status.as_ref().is_none_or(|status| status == "completed") {
+            // Some schemas demand the envelope's `status`, and some forbid it.
+            set_status(payload, status.is_none().then(|| "completed".into()));
+            checked = tool.check_response(payload).or(checked);
+            set_status(payload, status);
+        }
+        let Some(members) = payload.as_object_mut() else { return Err("there is no result".into()) };
+        let fingerprint = Digest(tool.fingerprint(members));
+        members.extend(aside.drain(..));
+        checked.map_err(|violations| {
+            format!(
+                "the result is not valid: {}",
+                violations.first().map(ToString::to_string).unwrap_or_default()
+            )
+        })?;
+        if had_errors && tool.returns("media_buy_id") {
+            return Err("the result also lists errors".into());
+        }
+        self.cross_check(payload).map(|()| fingerprint).map_err(Into::into)
+    }
+
+    /// What a schema cannot say: that the commitment agrees with itself and with the request.
+    fn cross_check(&self, result: &Value) -> Result<(), &'static str> {
+        let (binding, buy) = (&self.snapshot.binding, &result["media_buy_id"]);
+        if self.tool.returns("media_buy_id") && !buy.as_str().is_some_and(is_plain_text) {
+            return Err("its media_buy_id is empty, too long or holds a control character");
+        }
+        if binding.media_buy_id.as_ref().is_some_and(|changed| buy != changed) {
+            return Err("it names another media buy than the request");
+        }
+        if !self.tool.returns("purchase_bindings") {
+            return Ok(());
+        }
+        let proposal = &result["accepted_proposal"];
+        if proposal["media_buy_id"] != *buy {
+            return Err("its accepted proposal names another media buy");
+        }
+        let purchases = proposal["commercial_terms"]["purchases"].as_array().map_or(&[][..], Vec::as_slice);
+        let bindings = result["purchase_bindings"].as_array().map_or(&[][..], Vec::as_slice);
+        let (mut indexes, mut packages) = (HashSet::new(), HashSet::new());
+        let binds_one = |it: &'_ Value| {
+            json::whole_number(&it["purchase_index"]).is_some_and(|index| {
+                let is_its_product = purchases
+                    .get(index as usize)
+                    .is_some_and(|purchase| purchase["product_id"] == it["product_id"]);
+                is_its_product && indexes.insert(index)
+            })
+        };
+        if bindings.len() != purchases.len()
+            || !bindings.iter().all(binds_one)
+            || !bindings.iter().all(|it| packages.insert(it["package_id"].as_str()))
+        {
+            return Err("its purchase_bindings do not cover each purchase once");
+        }
+        // A resume may have changed the purchases, with the owner's consent.
+        let requested = binding.products.filter(|_| self.snapshot.op.pauses == 0);
+        if requested
+            .is_some_and(|digest| digest != products_digest(purchases.iter().map(|it| &it["product_id"])))
+        {
+            return Err("its purchases are not the request's");
+        }
+        Ok(())
+    }
+
+    fn completed(
+        &mut self,
+        mut payload: Value,
+        fingerprint: Digest,
+        media_buy_id: Option<String>,
+        native: Option<NativeTask>,
+    ) -> Word {
+        let artifacts = native.map(|task| task.artifacts).filter(|artifacts| !artifacts.is_null());
+        let parts = |artifact: &Value, kind: &str| {
+            artifact["parts"].as_array().into_iter().flatten().filter(|part| part.get(kind).is_some()).count()
+        };
+        let is_plain = |artifact: &Value| {
+            let (data, text) = (parts(artifact, "data"), parts(artifact, "text"));
+            data <= 1 && text <= 1 && artifact["parts"].as_array().is_none_or(|all| all.len() == data + text)
+        };
+        let has_extras = artifacts
+            .as_ref()
+            .and_then(Value::as_array)
+            .is_some_and(|all| all.len() > 1 || !all.iter().all(is_plain));
+        let commitment = Commitment {
+            fingerprint,
+            media_buy_id,
+            artifacts: artifacts.as_ref().map(|it| Digest(json::digest(it))),
+            has_extras,
+        };
+        let is_revision = self.snapshot.op.is_settled();
+        self.artifacts = artifacts.filter(|_| has_extras || is_revision).map(|mut artifacts| {
+            redact::by_name(&mut artifacts);
+            self.scrubber.value(&mut artifacts);
+            artifacts
+        });
+        let older_status = payload["status"].as_str().filter(|status| *status != "completed");
+        self.buy_status = payload["media_buy_status"]
+            .as_str()
+            .or(older_status)
+            .filter(|it| is_plain_text(it))
+            .map(Into::into);
+        self.scrubber.value(&mut payload);
+        self.result = Some(raw(&payload));
+        Word::Completed(commitment)
+    }
+
+    fn paused(&self, state: State, mut payload: Map<String, Value>, message: Option<String>) -> Word {
+        let text = |name: &str| payload.get(name).and_then(Value::as_str).map(str::to_owned);
+        let question =
+            text("question").or(text("message")).or(message).or(text("reason")).map(|mut question| {
+                self.scrubber.text(&mut question);
+                question.chars().take(MAX_QUESTION_CHARS).collect()
+            });
+        payload.retain(|name, _| {
+            !["context", "status"].contains(&name.as_str()) && !ENVELOPE.contains(&name.as_str())
+        });
+        let mut details = (!payload.is_empty())
+            .then_some(Value::Object(payload))
+            .filter(|it| it.to_string().len() <= MAX_DETAILS_BYTES);
+        if let Some(details) = &mut details {
+            redact::by_name(details);
+            self.scrubber.value(details);
+        }
+        Word::Paused { state, question, details }
+    }
+
+    fn scrubbed(&self, error: &AdcpError) -> AdcpError {
+        let mut value = error.to_value();
+        redact::by_name(&mut value);
+        self.scrubber.value(&mut value);
+        serde_json::from_value(value).unwrap_or_else(|_| AdcpError::new(error.code(), ""))
+    }
+}
+
+/// The task status in a payload. The older tools put their resource's own status in the same member.
+fn stated_status(payload: &Map<String, Value>, names_a_buy: bool) -> Option<TaskStatus> {
+    let status = payload.get("status")?.as_str()?;
+    let is_the_resources = match status {
+        "canceled" => names_a_buy,
+        "rejected" => names_a_buy || payload.contains_key("rights_id"),
+        "pending_approval" => payload.contains_key("rights_id"),
+        _ => false,
+    };
+    let has_errors = payload.contains_key("errors") || payload.contains_key("adcp_error");
+    TaskStatus::parse(status).filter(|_| !is_the_resources || has_errors)
+}
+
+fn is_empty_error(name: &str, value: &Value) -> bool {
+    matches!(name, "errors" | "error" | "adcp_error")
+        && (value.is_null() || value.as_array().is_some_and(Vec::is_empty))
+}
+
+fn set_status(payload: &mut Value, status: Option<Value>) {
+    match (payload.as_object_mut(), status) {
+        (Some(members), Some(status)) => drop(members.insert("status".into(), status)),
+        (Some(members), None) => drop(members.remove("status")),
+        (None, _) => {}
+    }
+}

@@ -1,0 +1,5 @@
+//! Who may call which seller, and the one gate that every call passes.
+
+pub(crate) mod access;
+pub(crate) mod directory;
+pub(crate) mod peers;
