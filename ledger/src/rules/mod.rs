@@ -1,7 +1,9 @@
 //! Everything that is decided. Nothing here reads a clock, a socket or a database.
 
 pub(crate) mod binding;
+pub mod ids;
 pub mod machine;
+pub mod natural_key;
 pub(crate) mod reading;
 pub(crate) mod redact;
 pub(crate) mod request;

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use unicode_normalization::UnicodeNormalization;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -25,8 +24,7 @@ pub const MARKER: &str = "adcp_ledger";
 /// The largest request that can be staged.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
-/// The longest natural key, order reference or seller-chosen id. They are indexed.
-pub(crate) const MAX_ID_BYTES: usize = 512;
+pub(crate) use super::{ids::is_plain_text, natural_key::normal as normal_key};
 
 const DEFAULT_SEND_WITHIN: Duration = Duration::from_secs(86400);
 
@@ -203,16 +201,6 @@ impl NewOperation {
             .tool(self.tool_name())
             .ok_or_else(|| Error::invalid("/tool", format!("is not a write tool of AdCP {release}")))
     }
-}
-
-/// A natural key as it is compared: spellings that look the same must not be two keys, or they could buy twice.
-pub(crate) fn normal_key(natural_key: &str) -> String {
-    natural_key.trim().nfc().collect()
-}
-
-/// Whether a value can be indexed, logged and shown as it is.
-pub(crate) fn is_plain_text(text: &str) -> bool {
-    (1..=MAX_ID_BYTES).contains(&text.len()) && !text.chars().any(char::is_control)
 }
 
 /// An operation that is ready to be stored.

@@ -18,8 +18,6 @@ pub(crate) mod vault;
 
 use std::sync::Arc;
 
-use uuid::Uuid;
-
 pub(crate) use self::{
     batch::{Batcher, Job},
     bell::{Bell, Ring},
@@ -29,7 +27,8 @@ pub(crate) use self::{
     write::{Event, NewRow, Refused, Write},
 };
 pub use self::{bell::Wake, connect::Connector};
-use crate::{Error, rules::machine::Digest};
+use crate::Error;
+pub(crate) use crate::rules::ids::short_digest;
 
 pub(crate) struct Store {
     pub(crate) db: Arc<Database>,
@@ -64,10 +63,4 @@ impl Store {
     pub(crate) async fn write(&self, write: Write) -> Result<Option<Refused>, Error> {
         self.writes.submit(write).await
     }
-}
-
-/// A fixed-size stand-in for values that are secret, or whose length a seller chooses.
-pub(crate) fn short_digest(parts: &[&[u8]]) -> Uuid {
-    let Digest(bytes) = Digest::of(parts);
-    Uuid::from_bytes(std::array::from_fn(|index| bytes[index]))
 }

@@ -20,11 +20,12 @@ use jiff::Timestamp;
 pub use self::{
     input::{Action, Channel, Commitment, Finding, Input, Native, Observation, Resolution, Silence, Word},
     operation::{
-        Continuation, Digest, Errands, Kind, Lease, Operation, Pause, Purpose, Resend, Resume, Settlement,
-        Source, State,
+        Continuation, Errands, Kind, Lease, Operation, Pause, Purpose, Resend, Resume, Settlement, Source,
+        State,
     },
     reason::Reason,
 };
+pub use super::ids::Digest;
 
 /// An operation that keeps hearing the same thing stops writing it down after this many entries.
 const MAX_IDLE_ENTRIES: u32 = 100;
