@@ -102,6 +102,7 @@ impl Config {
         endpoint.timeout = entry.timeout.map_or(endpoint.timeout, |it| it.0);
         endpoint.signing_key = signing_key.cloned();
         seller.accounts = entry.accounts.clone();
+        seller.currency = entry.currency;
         seller.callbacks = entry.callbacks.unwrap_or_default();
         seller.jwks_url = entry.jwks_url.as_ref().map(url).transpose()?;
         seller.serializes_terminal_writes = entry.serializes_terminal_writes;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use adcp_ledger_core::{Callbacks, Role};
+use adcp_ledger_core::{Callbacks, Currency, Role};
 use adcp_ledger_protocol::{
     Release, Secret,
     client::{AuthHeader, Transport},
@@ -108,6 +108,7 @@ pub struct Seller {
     pub review_after: Option<Period<10, { 365 * DAY }>>,
     pub pause_ttl: Option<Period<10, { 365 * DAY }>>,
     pub concurrency: Option<Count<10_000>>,
+    pub currency: Option<Currency>,
     pub allow_http: Option<bool>,
 }
 

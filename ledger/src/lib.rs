@@ -45,6 +45,7 @@ mod store;
 
 pub use adcp_ledger_protocol as protocol;
 pub use async_trait::async_trait;
+pub use rust_decimal::Decimal;
 pub use tokio_postgres;
 
 pub use self::{
@@ -64,6 +65,7 @@ pub use self::{
     queries::overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
     queries::view::{OperationView, PauseView, RefusedCallbacks},
     rules::machine::{Reason, Source, State},
+    rules::money::{Currency, Money, NotACurrency},
     rules::request::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
     sellers::access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},
     sellers::directory::{Directory, Principal, Tenants},

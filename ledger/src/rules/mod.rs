@@ -3,6 +3,7 @@
 pub(crate) mod binding;
 pub mod ids;
 pub mod machine;
+pub mod money;
 pub mod natural_key;
 pub(crate) mod reading;
 pub(crate) mod redact;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Error, rules::machine::Policy};
+use crate::{Currency, Error, rules::machine::Policy};
 
 /// What a principal may do. Each role includes the one before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +92,8 @@ pub struct Seller {
     pub pause_ttl: Duration,
     /// How many calls to it one process keeps in flight.
     pub concurrency: usize,
+    /// The currency of budgets that name none.
+    pub currency: Option<Currency>,
 }
 
 impl Seller {
@@ -118,6 +120,7 @@ impl Seller {
             review_after: Duration::from_secs(3600),
             pause_ttl: Duration::from_secs(7 * 86400),
             concurrency: 32,
+            currency: None,
         }
     }
 
