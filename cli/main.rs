@@ -18,7 +18,7 @@ use clap::Parser;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    args::{Cli, Command},
+    commands::{Cli, Command},
     exit::Exit,
     output::{Output, note},
     telemetry::Telemetry,

@@ -2,9 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use adcp_ledger_core::{Caller, Directory, Error, Ledger, OperationView, Principal, Tenants};
+use adcp_ledger_core::{
+    Caller, Directory, Error, Ledger, NewOperation, OperationView, Principal, Staged, Tenants,
+};
+use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::signing::SigningKey;
-use adcp_ledger_sandbox::Postgres;
 use tokio::time::Instant;
 
 use crate::{
@@ -87,6 +89,26 @@ impl Session {
     pub async fn check_credential_for(&self, caller: &Caller, id: &str) -> Result<(), Error> {
         let operation = self.ledger.get(caller, id).await?;
         self.config.check_credential_of(&caller.tenant, &operation.seller)
+    }
+
+    /// Stages, dispatches and waits. Says too whether the operation is new.
+    pub async fn place(
+        &self,
+        caller: &Caller,
+        id: &str,
+        new: NewOperation,
+        wait: Wait,
+    ) -> Result<(bool, OperationView), Error> {
+        let is_held = new.hold;
+        if !is_held {
+            self.config.check_credential_of(&caller.tenant, &new.seller)?;
+        }
+        let Staged { created, mut operation, .. } = self.ledger.stage(caller, id, new).await?;
+        if !is_held && !operation.settled {
+            operation = self.ledger.dispatch(caller, id, None).await?;
+            operation = Box::pin(self.see_through(caller, operation, wait)).await?;
+        }
+        Ok((created, operation))
     }
 
     /// Waits for an operation to be settled, paused or in review. Meanwhile it does that operation's

@@ -10,7 +10,7 @@ is_usable() {
     [ "${major:-0}" -ge "$oldest" ]
 }
 
-# The places that the sandbox looks in.
+# The places that adcp-ledger looks in.
 is_installed() {
     on_path=$(command -v postgres) && is_usable "$(dirname "$(readlink -f "$on_path")")" && return
     for dir in /usr/lib/postgresql/*/bin /usr/pgsql-*/bin /opt/homebrew/opt/postgresql*/bin \

@@ -8,7 +8,7 @@ use axum::{
     http::{HeaderValue, StatusCode, header, request::Parts},
 };
 
-use crate::{App, Problem};
+use crate::{app::App, problem::Problem};
 
 /// An authenticated principal, and the tenant that it named. Handlers take it first, so that
 /// nothing else of a stranger's request is read.

@@ -1,19 +1,18 @@
 //! The OpenAPI document: what the handlers declare, and what is true of all of them.
 
-use std::sync::LazyLock;
-
-use axum::{http::header, routing::get};
 use utoipa::{
-    IntoParams, OpenApi,
+    OpenApi,
     openapi::{
         Content, Ref, RefOr, Required, Response,
         path::{Operation, Parameter, ParameterIn},
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
 };
-use utoipa_axum::router::OpenApiRouter;
 
-use crate::{App, Problem, events, media_buys, monitoring, operations};
+use crate::{
+    problem::Problem,
+    routes::{self, monitoring},
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -25,23 +24,11 @@ use crate::{App, Problem, events, media_buys, monitoring, operations};
 )]
 struct Base;
 
-/// The routes that need the directory, each with its description.
-fn described() -> OpenApiRouter<App> {
-    OpenApiRouter::with_openapi(Base::openapi())
-        .merge(operations::routes())
-        .merge(events::routes())
-        .merge(media_buys::routes())
-}
-
-pub(crate) fn routes() -> OpenApiRouter<App> {
-    static JSON: LazyLock<String> = LazyLock::new(|| openapi().to_json().expect("it has only string keys"));
-    described()
-        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], JSON.as_str())))
-}
-
 /// The OpenAPI 3.1 document that `/openapi.json` serves.
 pub fn openapi() -> utoipa::openapi::OpenApi {
-    let mut document = described().into_openapi().merge_from(monitoring::routes().into_openapi());
+    let mut document = Base::openapi()
+        .merge_from(routes::v1().into_openapi())
+        .merge_from(monitoring::routes().into_openapi());
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     for (path, item) in &mut document.paths.paths {
@@ -80,33 +67,4 @@ fn add_what_is_shared(operation: &mut Operation, path: &str) {
     for (_, status, description) in problems.into_iter().filter(|(applies, ..)| *applies) {
         operation.responses.responses.insert(status.into(), Response::new(description).into());
     }
-}
-
-#[derive(IntoParams)]
-#[into_params(parameter_in = Path)]
-#[expect(dead_code, reason = "it only describes the parameter")]
-pub(crate) struct Id {
-    /// The caller's id for the operation.
-    #[param(pattern = "^[A-Za-z0-9_.:~@+=-]{1,255}$", example = "op-1")]
-    id: String,
-}
-
-#[derive(IntoParams)]
-#[into_params(parameter_in = Query)]
-#[expect(dead_code, reason = "it only describes the parameter")]
-pub(crate) struct Wait {
-    /// How many seconds to wait for the operation to be settled, paused or in review. More than 300 is 300.
-    #[param(minimum = 0)]
-    wait: Option<f64>,
-}
-
-#[derive(IntoParams)]
-#[into_params(parameter_in = Query)]
-#[expect(dead_code, reason = "it only describes the parameters")]
-pub(crate) struct Paging {
-    /// The `next_cursor` of the page before, under the same filters.
-    cursor: Option<String>,
-    /// The size of the page: 50 by default, and never more than 500.
-    #[param(minimum = 1)]
-    limit: Option<usize>,
 }

@@ -9,7 +9,7 @@ use axum::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::MAX_BODY_BYTES;
+use crate::limits::MAX_BODY_BYTES;
 
 /// An RFC 9457 problem document. Branch on `code`; the wording may change.
 #[derive(Debug, Clone, Serialize, ToSchema)]

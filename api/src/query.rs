@@ -9,8 +9,9 @@ use axum::{
 };
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
-use crate::{MAX_WAIT, Problem};
+use crate::{limits::MAX_WAIT, problem::Problem};
 
 /// More than any route takes, so that some are left over and refused.
 const MAX_PARAMS: usize = 64;
@@ -25,6 +26,35 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Steps<T
         let Path(steps) = Path::from_request_parts(parts, state).await.map_err(|_| Error::NotFound)?;
         Ok(Self(steps))
     }
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+#[expect(dead_code, reason = "it only describes the parameter")]
+pub(crate) struct Id {
+    /// The caller's id for the operation.
+    #[param(pattern = "^[A-Za-z0-9_.:~@+=-]{1,255}$", example = "op-1")]
+    id: String,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes the parameter")]
+pub(crate) struct Wait {
+    /// How many seconds to wait for the operation to be settled, paused or in review. More than 300 is 300.
+    #[param(minimum = 0)]
+    wait: Option<f64>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes the parameters")]
+pub(crate) struct Paging {
+    /// The `next_cursor` of the page before, under the same filters.
+    cursor: Option<String>,
+    /// The size of the page: 50 by default, and never more than 500.
+    #[param(minimum = 1)]
+    limit: Option<usize>,
 }
 
 /// The parameters of a query string or a form that have not been taken yet.

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     io::{self, BufRead, Read},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::submit::{Submit, place};
 use crate::{
     args::{Global, Wait},
     exit::Exit,
@@ -26,6 +26,14 @@ use crate::{
 const MAX_LINES_IN_FLIGHT: usize = 128;
 /// No line is started while this much is in flight, so one long line can exceed it.
 const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
+
+/// A file of operations, and what its lines take if they name none of their own.
+pub struct Lines {
+    pub file: PathBuf,
+    pub seller: Option<String>,
+    pub tool: Option<String>,
+    pub wait: Wait,
+}
 
 struct Line {
     number: u64,
@@ -58,7 +66,7 @@ struct Tally {
     exit: Exit,
 }
 
-pub async fn run(args: Submit, global: &Global, out: &Output) -> anyhow::Result<Exit> {
+pub async fn run(args: Lines, global: &Global, out: &Output) -> anyhow::Result<Exit> {
     let (reader, size) = input::open(&args.file)?;
     let session = Arc::new(Session::open_for_calls(global).await?);
     let caller = session.caller()?;
@@ -159,7 +167,7 @@ fn check_form(first_line: &[u8]) -> Result<(), Error> {
 }
 
 /// A line is the body of the API's PUT, with its `id`.
-fn parse(line: &[u8], args: &Submit) -> Result<(String, NewOperation), Error> {
+fn parse(line: &[u8], args: &Lines) -> Result<(String, NewOperation), Error> {
     let parsed = input::parse(line.trim_ascii_end())
         .map_err(|why| Error::invalid("", format!("the line {}", why.replace("line 1 column", "column"))))?;
     let Value::Object(mut members) = parsed else {
@@ -207,7 +215,7 @@ fn start(
             turn.cancelled().await;
         }
         let outcome = match parsed {
-            Ok((id, new)) => place(&session, &caller, &id, new, wait).await,
+            Ok((id, new)) => session.place(&caller, &id, new, wait).await,
             Err(error) => Err(error),
         };
         Done { number, size, end, claims, outcome }

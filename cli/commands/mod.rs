@@ -1,24 +1,94 @@
-//! One function for each command.
+//! The command line. A command is a variant of [`Command`], an arm of [`run`] and a function in a file here.
 
-pub mod actions;
-pub mod demo;
-pub mod doctor;
-pub mod listing;
-pub mod sandbox;
-pub mod serve;
-pub mod submit;
-
+mod actions;
 mod admin;
 mod bulk;
+mod demo;
+mod doctor;
 mod init;
+mod listing;
+mod sandbox;
+mod serve;
+mod submit;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    args::{Cli, Command, Global, KeysCommand},
-    exit::Exit,
+    args::Global,
+    exit::{self, Exit},
     output::Output,
 };
+
+/// A durable ledger for AdCP writes: each buy is made at most once, and gets one true outcome.
+///
+/// Start with `adcp-ledger demo`, then `adcp-ledger init`.
+#[derive(Parser)]
+#[command(name = "adcp-ledger", version, after_long_help = exit::HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten, next_help_heading = "Global options")]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the whole job, with nothing set up
+    Demo(demo::Demo),
+    /// Write a commented configuration, its secrets and a sample request
+    Init,
+    /// Create or upgrade the schema; safe to run twice or at once
+    Migrate,
+    /// Run the API, the callback receiver and the worker
+    Serve(serve::Serve),
+    /// Stage and dispatch a request, or JSON Lines of operations
+    Submit(submit::Submit),
+    /// List operations
+    List(listing::List),
+    /// Show one operation
+    Show(actions::Show),
+    /// Show an operation's attempts, observations and actions
+    History(actions::History),
+    /// Release a held operation, or send a staged one now
+    Dispatch(actions::Dispatch),
+    /// Poll or read back now
+    Check(actions::Check),
+    /// Show the seller's current question and its resume token
+    Pause(actions::Pause),
+    /// Answer the seller's current question
+    Resume(actions::Resume),
+    /// Settle an operation by hand, or close its dispute
+    Resolve(actions::Resolve),
+    /// Call off an operation that provably never ran
+    Cancel(actions::Cancel),
+    /// Waiting and dead events
+    #[command(subcommand)]
+    Outbox(listing::Outbox),
+    /// List delivery watches, or show one
+    MediaBuys(listing::MediaBuys),
+    /// Check the configuration, the database, each seller and the ledger's invariants
+    Doctor(doctor::Doctor),
+    /// Our public signing keys, and ledger key rotation
+    #[command(subcommand)]
+    Keys(KeysCommand),
+    /// After a restore from backup, and before anything else runs: doubt every unsent operation
+    Restored,
+    /// Run a scriptable seller that acts out faults by name
+    Sandbox(sandbox::Sandbox),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum KeysCommand {
+    /// Print our public request-signing keys as a JWKS
+    Jwks,
+    /// Move all sealed data to the first ledger key
+    Reseal,
+}
 
 /// Runs one.
 pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Result<Exit> {

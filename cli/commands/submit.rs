@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use adcp_ledger_core::{Adopt, Caller, Error, NewOperation, OperationView, Staged};
+use adcp_ledger_core::{Adopt, Error, NewOperation};
 use jiff::Timestamp;
 
 use super::{actions::conclude, bulk};
@@ -18,10 +18,10 @@ use crate::{
 #[command(group = clap::ArgGroup::new("one").multiple(true).requires("natural_key"))]
 pub struct Submit {
     /// An AdCP request; without --natural-key, JSON Lines of operations, each with its `id`. `-` is standard input
-    pub file: PathBuf,
+    file: PathBuf,
     /// The seller's id; for JSON Lines, of lines that name none
     #[arg(long, value_name = "ID")]
-    pub seller: Option<String>,
+    seller: Option<String>,
     /// The business intent, such as an order number. Only one purchase can hold it
     #[arg(long, value_name = "KEY", requires = "seller")]
     natural_key: Option<String>,
@@ -30,9 +30,9 @@ pub struct Submit {
     id: Option<String>,
     /// The AdCP tool; for JSON Lines, of lines that name none [default: buy_products]
     #[arg(long)]
-    pub tool: Option<String>,
+    tool: Option<String>,
     #[command(flatten)]
-    pub wait: Wait,
+    wait: Wait,
     /// Stage only, and print the frozen request; `dispatch` sends it
     #[arg(long, group = "one")]
     hold: bool,
@@ -56,7 +56,8 @@ pub struct Submit {
 impl Submit {
     pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
         let (Some(seller), Some(natural_key)) = (&self.seller, &self.natural_key) else {
-            return bulk::run(self, global, out).await;
+            let Self { file, seller, tool, wait, .. } = self;
+            return bulk::run(bulk::Lines { file, seller, tool, wait }, global, out).await;
         };
         let mut new = NewOperation::new(seller, natural_key, input::document(&self.file)?);
         new.tool = self.tool;
@@ -71,7 +72,7 @@ impl Submit {
         let caller = session.caller()?;
         let is_minted = self.id.is_none();
         let id = self.id.unwrap_or_else(|| format!("op-{}", uuid::Uuid::now_v7().simple()));
-        let placed = place(&session, &caller, &id, new, self.wait).await;
+        let placed = session.place(&caller, &id, new, self.wait).await;
         if is_minted && placed.as_ref().is_err_and(Error::is_transient) {
             note(format_args!(
                 "The operation may have been stored. To find out, repeat the command with --id {id}"
@@ -83,24 +84,4 @@ impl Submit {
         }
         conclude(out, &operation, if self.hold { Wait::NONE } else { self.wait })
     }
-}
-
-/// Stages, dispatches and waits. Says too whether the operation is new.
-pub async fn place(
-    session: &Session,
-    caller: &Caller,
-    id: &str,
-    new: NewOperation,
-    wait: Wait,
-) -> Result<(bool, OperationView), Error> {
-    let is_held = new.hold;
-    if !is_held {
-        session.config.check_credential_of(&caller.tenant, &new.seller)?;
-    }
-    let Staged { created, mut operation, .. } = session.ledger.stage(caller, id, new).await?;
-    if !is_held && !operation.settled {
-        operation = session.ledger.dispatch(caller, id, None).await?;
-        operation = Box::pin(session.see_through(caller, operation, wait)).await?;
-    }
-    Ok((created, operation))
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use adcp_ledger_core::{Error, LedgerKey, Options};
+use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::Secret;
-use adcp_ledger_sandbox::Postgres;
 
 use super::Config;
 use crate::files;

@@ -69,6 +69,6 @@ pub use self::{
     rules::request::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
     sellers::access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},
     sellers::directory::{Directory, Principal, Tenants},
+    store::Wake,
     store::vault::LedgerKey,
-    store::{Connector, Wake},
 };

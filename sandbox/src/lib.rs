@@ -1,4 +1,4 @@
-//! A private PostgreSQL and a scriptable AdCP seller, for demos and tests.
+//! A scriptable AdCP seller and its surroundings, for demos and tests.
 //!
 //! | Part | What it is |
 //! | --- | --- |
@@ -24,12 +24,11 @@ pub mod samples;
 
 mod goods;
 mod listener;
-mod postgres;
 mod proxy;
 mod seller;
 mod sink;
 
-pub use postgres::{Postgres, PostgresBuilder, PostgresError};
+pub use adcp_ledger_postgres::{Postgres, PostgresBuilder, PostgresError};
 pub use proxy::Proxy;
 pub use seller::{
     A2aVersion, Behaviour, Callback, Delivery, OAuth, OrderAudit, Outcome, PollTool, Replay, Seller,

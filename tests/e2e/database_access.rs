@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::{Chore, Connector, Ledger, LedgerKey, Options, Source, State};
-use adcp_ledger_sandbox::Postgres;
+use adcp_ledger_core::{Chore, Ledger, LedgerKey, Options, Source, State};
+use adcp_ledger_postgres::{Connector, Postgres};
 use serde_json::json;
 
 use crate::support::{Setup, certificates::Certificates, eventually};

@@ -15,7 +15,8 @@ use super::{
     session::Visit,
 };
 use crate::{
-    Problem, parse_json,
+    body::parse_json,
+    problem::Problem,
     query::{Params, Steps},
 };
 

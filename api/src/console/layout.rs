@@ -8,7 +8,7 @@ use axum::{
 use maud::{DOCTYPE, Markup, html};
 
 use super::{HOME, parts::sentence, session::Visit};
-use crate::Problem;
+use crate::problem::Problem;
 
 const SECTIONS: [(&str, &str); 4] = [
     ("Overview", HOME),

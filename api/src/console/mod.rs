@@ -18,7 +18,7 @@ use axum::{
     routing::{get, post},
 };
 
-use crate::App;
+use crate::app::App;
 
 const HOME: &str = "/console";
 

@@ -24,7 +24,12 @@ use super::{
     layout::{Failure, Page, document},
     parts::{banner, link},
 };
-use crate::{App, Problem, Shared, auth::Auth, query::Params};
+use crate::{
+    app::{App, Shared},
+    auth::Auth,
+    problem::Problem,
+    query::Params,
+};
 
 const SESSION_COOKIE: &str = "adcp_ledger_session";
 /// Ties the login form to one browser, so that nobody can be logged in as someone else.

@@ -19,7 +19,6 @@ use crate::{
 };
 
 const SELLERS_AT_ONCE: usize = 16;
-const SET_IT: &str = "Set the variable or create the file, for every process that needs it.";
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -113,7 +112,9 @@ fn configuration(config: &Config, sellers: usize) -> Vec<Finding> {
         }
         _ => Finding::ok("file", entries),
     }];
-    findings.extend(config.check_tokens().err().map(|error| Finding::failure("API tokens", error, SET_IT)));
+    findings.extend(
+        config.check_tokens().err().map(|error| Finding::failure("API tokens", error, seller::SET_IT)),
+    );
     let pem = "Give it a PKCS#8 key, as from `openssl genpkey -algorithm ed25519`.";
     findings.extend(config.signing_keys().err().map(|error| Finding::failure("signing key", error, pem)));
     findings.push(match config.check_sink_secrets() {

@@ -15,6 +15,9 @@ use crate::{
     output::count,
 };
 
+/// The remedy for a secret that cannot be read.
+pub const SET_IT: &str = "Set the variable or create the file, for every process that needs it.";
+
 /// The longest wait for one answer, whatever the seller's `timeout`.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -24,7 +27,7 @@ pub async fn check(seller: &Seller, public_url: Option<&Url>) -> Vec<Finding> {
         &endpoint.credential
         && let Err(error) = secret.reveal()
     {
-        return vec![Finding::failure("credential", error, super::SET_IT)];
+        return vec![Finding::failure("credential", error, SET_IT)];
     }
     endpoint.timeout = endpoint.timeout.min(PATIENCE);
     let origin = endpoint.url.origin().ascii_serialization();

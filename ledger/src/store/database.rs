@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use adcp_ledger_postgres::Connector;
 use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use jiff::Timestamp;
 use tokio_postgres::{
@@ -12,7 +13,6 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::Connector;
 use crate::{Error, metrics::Metrics};
 
 /// A connection that is silent for this long is taken for dead.
@@ -47,7 +47,7 @@ impl Database {
         if pool_size == 0 {
             return Err(Error::Config("pool_size must be at least 1".into()));
         }
-        let connector = Connector::new(url)?;
+        let connector = Connector::new(url).map_err(|error| Error::Config(error.to_string()))?;
         let manager = Manager::from_connect(Default::default(), connector.clone(), Default::default());
         let pool = Pool::builder(manager)
             .max_size(pool_size)

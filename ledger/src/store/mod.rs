@@ -2,14 +2,12 @@
 
 mod batch;
 mod bell;
-mod connect;
 mod database;
 mod fences;
 mod holdbacks;
 mod migrate;
 mod read;
 mod records;
-mod tls;
 mod write;
 
 pub(crate) mod carried;
@@ -18,6 +16,7 @@ pub(crate) mod vault;
 
 use std::sync::Arc;
 
+pub use self::bell::Wake;
 pub(crate) use self::{
     batch::{Batcher, Job},
     bell::{Bell, Ring},
@@ -26,7 +25,6 @@ pub(crate) use self::{
     read::{Find, Read, Row},
     write::{Event, NewRow, Refused, Write},
 };
-pub use self::{bell::Wake, connect::Connector};
 use crate::Error;
 pub(crate) use crate::rules::ids::short_digest;
 

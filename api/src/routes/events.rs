@@ -1,6 +1,6 @@
 //! The routes under `/v1/events`.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
 use adcp_ledger_core::{Error, EventLease, OutboxItem, Role};
 use axum::{
@@ -8,19 +8,18 @@ use axum::{
     extract::State,
     http::{StatusCode, Uri},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
+use uuid::Uuid;
 
 use crate::{
-    App, Problem, Shared,
+    app::{App, Shared},
     auth::Auth,
-    body::{Members, TEXT},
-    document::Paging,
-    problem::{Reply, ok},
-    query::{Params, patience},
+    problem::{Problem, Reply, ok},
+    query::{Paging, Params, patience},
 };
 
 const DEFAULT_CLAIM: usize = 100;
@@ -37,27 +36,15 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(retry_events))
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Claim {
     /// The most events to take: 100 by default, and never more than 1000.
-    #[schema(minimum = 1)]
-    limit: Option<usize>,
+    #[schema(value_type = Option<usize>, minimum = 1)]
+    limit: Option<NonZeroUsize>,
     /// How many seconds to wait for there to be any.
-    #[schema(value_type = Option<f64>, minimum = 0)]
-    wait: Duration,
-}
-
-impl Claim {
-    fn read(members: &mut Members) -> Self {
-        const SECONDS: &str = "must be a number of seconds from 0";
-        let limit = members.optional::<std::num::NonZeroUsize>("limit", "must be a whole number from 1");
-        let wait = patience(members.optional("wait", SECONDS).unwrap_or_default());
-        if wait.is_none() {
-            members.refuse("wait", SECONDS);
-        }
-        Self { limit: limit.map(usize::from), wait: wait.unwrap_or_default() }
-    }
+    #[schema(minimum = 0)]
+    wait: Option<f64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -79,11 +66,14 @@ struct Claimed<'a> {
 async fn claim_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
     let caller = auth.acting_as(Role::Buyer)?;
     Params::none(&uri)?;
-    let (Claim { limit, wait }, _room) = app.read(body, Claim::read).await?;
+    let (Claim { limit, wait }, _room) = app.read(&caller, body).await?;
+    let limit = limit.map_or(DEFAULT_CLAIM, usize::from);
+    let wait = patience(wait.unwrap_or_default())
+        .ok_or_else(|| Error::invalid("/wait", "must be a number of seconds from 0"))?;
     let deadline = Instant::now() + wait;
     let claim = loop {
         let step = deadline.saturating_duration_since(Instant::now()).min(WAIT_STEP);
-        let claim = app.ledger.claim_events(&caller.tenant, limit.unwrap_or(DEFAULT_CLAIM), step).await?;
+        let claim = app.ledger.claim_events(&caller.tenant, limit, step).await?;
         if !claim.events.is_empty() || Instant::now() >= deadline || app.shutdown.is_cancelled() {
             break claim;
         }
@@ -93,12 +83,13 @@ async fn claim_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) 
     ok(&Claimed { lease: (!items.is_empty()).then(|| claim.lease.0.to_string()), items })
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Ack {
     /// The claim's lease. Null, the lease of an empty claim, acknowledges nothing.
     #[schema(value_type = Option<String>, format = "uuid", required)]
-    lease: Option<EventLease>,
+    #[serde(deserialize_with = "Option::deserialize")]
+    lease: Option<Uuid>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -118,13 +109,10 @@ struct Acknowledged {
 async fn ack_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
     let caller = auth.acting_as(Role::Buyer)?;
     Params::none(&uri)?;
-    let read = |it: &mut Members| Ack {
-        lease: it.nullable("lease", "must be the lease of a claim").map(EventLease),
-    };
-    let (Ack { lease: Some(lease) }, _) = app.read(body, read).await? else {
+    let (Ack { lease: Some(lease) }, _) = app.read(&caller, body).await? else {
         return ok(&Acknowledged { acknowledged: 0 });
     };
-    match app.ledger.ack_events(&caller.tenant, lease).await? {
+    match app.ledger.ack_events(&caller.tenant, EventLease(lease)).await? {
         0 => Err(Problem::new(
             StatusCode::CONFLICT,
             "lease_lapsed",
@@ -168,7 +156,7 @@ async fn list_events(State(app): State<App>, auth: Auth, uri: Uri) -> Reply {
     ok(&app.event_page(&auth, Params::of(&uri)).await?)
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Retry {
     /// One event's id. Without it, every dead letter of the tenant is retried.
@@ -191,6 +179,6 @@ struct Retried {
 async fn retry_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
     let caller = auth.acting_as(Role::Operator)?;
     Params::none(&uri)?;
-    let (body, _room) = app.read(body, |it| Retry { id: it.optional("id", TEXT) }).await?;
-    ok(&Retried { retried: app.ledger.retry_events(&caller, body.id.as_deref()).await? })
+    let (Retry { id }, _room) = app.read(&caller, body).await?;
+    ok(&Retried { retried: app.ledger.retry_events(&caller, id.as_deref()).await? })
 }

@@ -14,8 +14,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
-use super::tls::{Mode, Tls, TlsOptions};
-use crate::Error;
+use crate::tls::{Mode, Tls, TlsOptions};
 
 /// Options that providers add for other drivers and poolers. Ignoring them weakens nothing.
 const IGNORED: [&str; 14] = [
@@ -38,14 +37,19 @@ const IGNORED: [&str; 14] = [
 type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 type Pairs = Vec<(String, String)>;
 
+/// Why a connection string cannot be used. It never repeats the password.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the database URL cannot be used: {0}")]
+pub struct UrlError(String);
+
 /// Opens PostgreSQL connections, with TLS as the connection string asks.
 #[derive(Clone)]
 pub struct Connector(Arc<(Vec<Config>, Option<Tls>)>);
 
 impl Connector {
     /// Reads a URL or a `key=value` string, and the certificates that it names. No error repeats the password.
-    pub fn new(text: &str) -> Result<Self, Error> {
-        let (mut config, options) = parse(text).map_err(invalid)?;
+    pub fn new(text: &str) -> Result<Self, UrlError> {
+        let (mut config, options) = parse(text).map_err(UrlError)?;
         // With several hosts, only the primary will do.
         if config.get_hosts().len() > 1 {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
@@ -63,11 +67,11 @@ impl Connector {
             }
         }
         if config.get_hosts().is_empty() {
-            return Err(invalid("it names no host".into()));
+            return Err(UrlError("it names no host".into()));
         }
         let over_tcp = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)))
             || !config.get_hostaddrs().is_empty();
-        let tls = if over_tcp { options.resolve().map_err(invalid)? } else { None };
+        let tls = if over_tcp { options.resolve().map_err(UrlError)? } else { None };
         Ok(Self(Arc::new((by_host(config), tls))))
     }
 
@@ -167,10 +171,6 @@ fn may_suit_otherwise(error: &tokio_postgres::Error) -> bool {
         }
         None => error.to_string().contains("TLS"),
     }
-}
-
-fn invalid(problem: String) -> Error {
-    Error::Config(format!("the database URL cannot be used: {problem}"))
 }
 
 /// Takes out the options that tokio-postgres does not know, and lets it read the rest.

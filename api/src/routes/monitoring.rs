@@ -18,7 +18,7 @@ use prometheus_client::{
 use tokio::{sync::Mutex, time::Instant};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::Problem;
+use crate::problem::Problem;
 
 /// Anyone may scrape, so the database is asked at most this often.
 const GAUGE_LIFETIME: Duration = Duration::from_secs(3);

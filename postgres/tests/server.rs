@@ -9,10 +9,10 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_sandbox::Postgres;
+use adcp_ledger_postgres::Postgres;
 use tokio_postgres::NoTls;
 
-const HOLD: &str = "SANDBOX_TEST_HOLD";
+const HOLD: &str = "POSTGRES_TEST_HOLD";
 
 async fn connects(url: &str) -> bool {
     tokio_postgres::connect(url, NoTls).await.is_ok()

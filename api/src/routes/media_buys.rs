@@ -5,11 +5,10 @@ use axum::{extract::State, http::Uri};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    App, Problem, Shared,
+    app::{App, Shared},
     auth::Auth,
-    document::Paging,
-    problem::{Reply, ok},
-    query::{Params, Steps},
+    problem::{Problem, Reply, ok},
+    query::{Paging, Params, Steps},
 };
 
 pub(crate) fn routes() -> OpenApiRouter<App> {

@@ -1,28 +1,23 @@
 //! The routes under `/v1/operations`.
 
-use std::time::Duration;
-
-use adcp_ledger_core::{
-    Caller, CurrentPause, Error, HistoryItem, NewOperation, OperationView, Outcome, Page, Role,
-};
+use adcp_ledger_core::{CurrentPause, HistoryItem, NewOperation, OperationView, Outcome, Page, Role};
 use axum::{
     body::Body,
     extract::{Request, State},
     http::{StatusCode, Uri},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::Instrument;
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    App, Shared,
+    app::App,
     auth::Auth,
-    body::{self, TEXT},
-    document::{Id, Paging, Wait},
+    body::{NoMembers, operation_from_value},
     problem::{Reply, json, ok},
-    query::{Params, Steps},
+    query::{Id, Paging, Params, Steps, Wait},
 };
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
@@ -36,23 +31,6 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(resume_operation))
         .routes(routes!(resolve_operation))
         .routes(routes!(cancel_operation))
-}
-
-impl Shared {
-    async fn wait(&self, caller: &Caller, id: &str, patience: Duration) -> Result<OperationView, Error> {
-        match self.shutdown.run_until_cancelled(self.ledger.wait(caller, id, patience)).await {
-            Some(outcome) => outcome,
-            None => self.ledger.get(caller, id).await,
-        }
-    }
-
-    /// What an action led to within `patience`. The action is committed, so a failed wait is no error.
-    async fn follow(&self, caller: &Caller, acted: OperationView, patience: Duration) -> OperationView {
-        if patience.is_zero() || acted.settled {
-            return acted;
-        }
-        self.wait(caller, &acted.id, patience).await.unwrap_or(acted)
-    }
 }
 
 /// Stage a write and dispatch it
@@ -83,7 +61,8 @@ impl Shared {
 async fn put_operation(State(app): State<App>, auth: Auth, Steps(id): Steps, request: Request) -> Reply {
     let (head, body) = request.into_parts();
     let (caller, patience) = (auth.acting_as(Role::Buyer)?, Params::read(&head.uri, Params::wait)?);
-    let (mut new, _room) = app.read(body, body::operation).await?;
+    let (body, _room) = app.read_json(&caller, body).await?;
+    let mut new = operation_from_value(body)?;
     new.traceparent = head.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(Into::into);
     drop(head);
     let span =
@@ -143,7 +122,7 @@ async fn get_history(State(app): State<App>, auth: Auth, Steps(id): Steps, uri: 
     ok(&History { items: app.ledger.history(&auth.caller()?, &id).await? })
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Dispatch {
     /// A governance token that was got for the frozen request.
@@ -169,8 +148,7 @@ async fn dispatch_operation(
     body: Body,
 ) -> Reply {
     let (caller, patience) = (auth.acting_as(Role::Buyer)?, Params::read(&uri, Params::wait)?);
-    let (body, _room) =
-        app.read(body, |it| Dispatch { governance_context: it.optional("governance_context", TEXT) }).await?;
+    let (body, _room) = app.read::<Dispatch>(&caller, body).await?;
     let operation = app.ledger.dispatch(&caller, &id, body.governance_context.as_deref()).await?;
     ok(&app.follow(&caller, operation, patience).await)
 }
@@ -190,12 +168,12 @@ async fn check_operation(
     body: Body,
 ) -> Reply {
     let (caller, patience) = (auth.acting_as(Role::Buyer)?, Params::read(&uri, Params::wait)?);
-    app.read(body, |_| ()).await?;
+    app.read::<NoMembers>(&caller, body).await?;
     let operation = app.ledger.check(&caller, &id).await?;
     ok(&app.follow(&caller, operation, patience).await)
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Recovery {
     /// The recovery key, if the operation was staged with one.
@@ -216,12 +194,11 @@ struct Recovery {
 async fn get_pause(State(app): State<App>, auth: Auth, Steps(id): Steps, uri: Uri, body: Body) -> Reply {
     let caller = auth.caller()?;
     Params::none(&uri)?;
-    let (body, _room) =
-        app.read(body, |it| Recovery { recovery_key: it.optional("recovery_key", TEXT) }).await?;
+    let (body, _room) = app.read::<Recovery>(&caller, body).await?;
     ok(&app.ledger.pause(&caller, &id, body.recovery_key.as_deref()).await?)
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Resume {
     /// The current pause's token.
@@ -250,13 +227,12 @@ async fn resume_operation(
     body: Body,
 ) -> Reply {
     let (caller, patience) = (auth.caller()?, Params::read(&uri, Params::wait)?);
-    let (body, _room) =
-        app.read(body, |it| Resume { token: it.text("token"), input: it.value("input") }).await?;
+    let (body, _room) = app.read::<Resume>(&caller, body).await?;
     let operation = app.ledger.resume(&caller, &id, &body.token, body.input).await?;
     Ok(json(StatusCode::ACCEPTED, &app.follow(&caller, operation, patience).await))
 }
 
-#[derive(ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Resolve {
     outcome: Outcome,
@@ -287,13 +263,7 @@ async fn resolve_operation(
 ) -> Reply {
     let caller = auth.caller()?;
     Params::none(&uri)?;
-    let read = |it: &mut body::Members| Resolve {
-        // A missing outcome refuses the whole body, so this default is never acted on.
-        outcome: it.required("outcome", "must be completed, failed or reviewed").unwrap_or(Outcome::Reviewed),
-        media_buy_id: it.optional("media_buy_id", TEXT),
-        note: it.text("note"),
-    };
-    let (body, _room) = app.read(body, read).await?;
+    let (body, _room) = app.read::<Resolve>(&caller, body).await?;
     ok(&app.ledger.resolve(&caller, &id, body.outcome, body.media_buy_id.as_deref(), &body.note).await?)
 }
 
@@ -314,6 +284,6 @@ async fn cancel_operation(
 ) -> Reply {
     let caller = auth.acting_as(Role::Buyer)?;
     Params::none(&uri)?;
-    app.read(body, |_| ()).await?;
+    app.read::<NoMembers>(&caller, body).await?;
     ok(&app.ledger.cancel(&caller, &id).await?)
 }

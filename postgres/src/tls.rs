@@ -19,7 +19,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// An `sslmode` other than `disable`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     Allow,
     Prefer,
     Require,
@@ -29,7 +29,7 @@ pub(super) enum Mode {
 
 /// The TLS options of a connection string, as written.
 #[derive(Default)]
-pub(super) struct TlsOptions {
+pub(crate) struct TlsOptions {
     mode: Option<String>,
     roots: Option<String>,
     certificate: Option<String>,
@@ -38,7 +38,7 @@ pub(super) struct TlsOptions {
 
 impl TlsOptions {
     /// Takes the option if it is one of these.
-    pub(super) fn set(&mut self, key: &str, value: &str) -> bool {
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> bool {
         let option = match key {
             "sslmode" => &mut self.mode,
             "sslrootcert" => &mut self.roots,
@@ -51,7 +51,7 @@ impl TlsOptions {
     }
 
     /// Fills in libpq's variables and defaults, and reads the files. There is nothing for `disable`.
-    pub(super) fn resolve(self) -> Result<Option<Tls>, String> {
+    pub(crate) fn resolve(self) -> Result<Option<Tls>, String> {
         let or_env =
             |value: Option<String>, name| value.or(std::env::var(name).ok()).filter(|it| !it.is_empty());
         let roots = or_env(self.roots, "PGSSLROOTCERT");
@@ -107,18 +107,18 @@ struct Settings {
 }
 
 /// How to secure connections to one server.
-pub(super) struct Tls {
+pub(crate) struct Tls {
     settings: Settings,
     last: Mutex<MakeRustlsConnect>,
 }
 
 impl Tls {
-    pub(super) fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> Mode {
         self.settings.mode
     }
 
     /// Reads the files again, so that a renewed certificate needs no restart.
-    pub(super) fn client(&self) -> MakeRustlsConnect {
+    pub(crate) fn client(&self) -> MakeRustlsConnect {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         match self.settings.load() {
             Ok(client) => *last = client,
@@ -128,7 +128,7 @@ impl Tls {
     }
 
     /// A client that trusts nobody and reads nothing, for a connection that makes no handshake.
-    pub(super) fn unused() -> MakeRustlsConnect {
+    pub(crate) fn unused() -> MakeRustlsConnect {
         MakeRustlsConnect::new(builder().with_root_certificates(RootCertStore::empty()).with_no_client_auth())
     }
 }
