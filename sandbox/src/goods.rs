@@ -25,8 +25,8 @@ pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(crate) fn pricing(option: &Value) -> Value {
-    json!({"pricing_option_id": option, "pricing_model": "cpm", "currency": CURRENCY, "fixed_price": CPM})
+pub(crate) fn pricing(option: &Value, currency: &str) -> Value {
+    json!({"pricing_option_id": option, "pricing_model": "cpm", "currency": currency, "fixed_price": CPM})
 }
 
 pub(crate) fn has_ended(status: &str) -> bool {
@@ -45,6 +45,8 @@ pub(crate) struct Goods<'a> {
     pub(crate) request: &'a Value,
     pub(crate) id: &'a str,
     pub(crate) at: Timestamp,
+    /// The seller's own currency.
+    pub(crate) currency: &'a str,
 }
 
 impl Goods<'_> {
@@ -93,20 +95,28 @@ impl Goods<'_> {
         self.request["total_budget"]["amount"].as_f64().unwrap_or_else(lines)
     }
 
+    pub(crate) fn currency(&self) -> &str {
+        self.request["total_budget"]["currency"].as_str().unwrap_or(self.currency)
+    }
+
+    pub(crate) fn start(&self) -> Value {
+        self.start_of(self.request).unwrap_or_else(|| self.at.to_string().into())
+    }
+
     /// The accepted proposal, for the tools that have one.
     pub(crate) fn proposal(&self) -> Option<Value> {
         if self.tool.name() == "create_media_buy" {
             return None;
         }
         let request = self.request;
-        let start = self.start_of(request).unwrap_or_else(|| self.at.to_string().into());
+        let start = self.start();
         let end = request.get("end_time").cloned().unwrap_or(FAR_FUTURE.into());
         let mut purchases = self.lines();
         for purchase in &mut purchases {
             purchase["start_time"] = self.start_of(purchase).unwrap_or_else(|| start.clone());
             purchase["end_time"] = purchase.get("end_time").unwrap_or(&end).clone();
             if purchase.get("pricing").is_none() {
-                purchase["pricing"] = pricing(&purchase["pricing_option_id"]);
+                purchase["pricing"] = pricing(&purchase["pricing_option_id"], self.currency());
             }
         }
         let brand = request.get("brand").unwrap_or(&request["account"]["brand"])["domain"].as_str();

@@ -76,7 +76,7 @@ pub fn commitment(request: &Value, media_buy_id: &str) -> Value {
     };
     let tool = Release::V3_2.tool(name).expect("3.2 has every purchase tool");
     let at = Timestamp::constant(1_798_761_600, 0);
-    echo_context(Goods { tool, request, id: media_buy_id, at }.result(), request)
+    echo_context(Goods { tool, request, id: media_buy_id, at, currency: CURRENCY }.result(), request)
 }
 
 /// A small valid request for any write tool, with a new idempotency key.
@@ -99,7 +99,7 @@ pub fn request(tool: &Tool) -> Value {
 /// A valid successful result of `request`, without the echoed `context`.
 pub fn result(tool: &Tool, request: &Value) -> Value {
     if tool.is_purchase() {
-        return Goods { tool, request, id: MEDIA_BUY_ID, at: Timestamp::now() }.result();
+        return Goods { tool, request, id: MEDIA_BUY_ID, at: Timestamp::now(), currency: CURRENCY }.result();
     }
     let mut result = generated(tool, Side::Result);
     let (list, id) = match tool.name() {

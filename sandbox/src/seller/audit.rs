@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::book::{BUY, Book, NATIVE, TASK, order_ref};
+use crate::goods::items;
 
 /// Everything that the seller saw and did under one idempotency key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,6 +35,29 @@ pub struct OrderAudit {
     pub polls: usize,
     /// Each attempt at a callback or a native push.
     pub webhooks: Vec<Delivery>,
+}
+
+/// A media buy as it stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BuyAudit {
+    /// Its id.
+    pub media_buy_id: String,
+    /// The order reference of its purchase.
+    pub order_ref: Option<String>,
+    /// Its status.
+    pub status: String,
+    /// False while it awaits approval, and if it never got it.
+    pub confirmed: bool,
+    /// Its revision.
+    pub revision: u64,
+    /// Its total budget.
+    pub budget: f64,
+    /// The currency of its budgets.
+    pub currency: String,
+    /// The budget of each package. A package's id is the buy's, a dot, and its position here.
+    pub package_budgets: Vec<f64>,
+    /// The idempotency key of each change that it took, oldest first. A change that ran twice is here twice.
+    pub changes: Vec<String>,
 }
 
 /// One attempt to call the buyer.
@@ -72,6 +96,8 @@ pub struct Totals {
     pub callbacks: usize,
     /// Calls refused for their credential.
     pub unauthenticated: usize,
+    /// Calls refused during an outage.
+    pub turned_away: usize,
     /// OAuth tokens issued.
     pub tokens_issued: usize,
     /// Fetches of the JWKS.
@@ -90,6 +116,30 @@ impl Book {
             audit.insert(name, self.order_audit(position));
         }
         audit
+    }
+
+    /// Every buy that was made on request.
+    pub(super) fn buy_audits(&self) -> Vec<BuyAudit> {
+        let ordered = (0..self.buys.len()).filter(|buy| self.buys[*buy].order.is_some());
+        ordered.map(|buy| self.buy_audit(buy)).collect()
+    }
+
+    pub(super) fn buy_audit(&self, position: usize) -> BuyAudit {
+        let (buy, listed) = (&self.buys[position], self.listed(position));
+        BuyAudit {
+            media_buy_id: self.id(BUY, position),
+            order_ref: order_ref(&self.unpack(&buy.request)).map(Into::into),
+            status: buy.status.into(),
+            confirmed: buy.confirmed.is_some(),
+            revision: buy.revision(),
+            budget: listed["total_budget"].as_f64().unwrap_or_default(),
+            currency: listed["currency"].as_str().unwrap_or_default().into(),
+            package_budgets: items(&listed["packages"])
+                .iter()
+                .filter_map(|it| it["budget"].as_f64())
+                .collect(),
+            changes: buy.changed_by.iter().map(|order| self.orders[*order].key.to_string()).collect(),
+        }
     }
 
     pub(super) fn order_audit(&self, position: usize) -> OrderAudit {

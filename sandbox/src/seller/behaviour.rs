@@ -69,6 +69,16 @@ behaviours! {
     ResendInvalid "resend_invalid" 1 "Books, loses the reply, and answers resends with `INVALID_REQUEST`.",
     ForgetSession "forget_session" 1 "Forgets every MCP session as the first call arrives.",
     Redirect "redirect" 0 "Redirects the write to `/elsewhere`.",
+    Http503 "http_503" 1 "Answers the first call with HTTP 503, before booking.",
+    Http429 "http_429" 1 "Answers the first call with HTTP 429 and `Retry-After`.",
+    BookThenRefuse "book_then_refuse" 1 "Books, then refuses with `CREATIVE_REJECTED`.",
+    Unconfirmed "unconfirmed" 1 "Lists the buy with `confirmed_at: null` and answers `pending_approval`; confirms or rejects it when told to finish.",
+    Provisional "provisional" 1 "Like `unconfirmed`, but answers with a whole result whose `confirmed_at` is null.",
+    Overbook "overbook" 1 "Books and confirms twice the budget that was asked.",
+    Advisory "advisory" 1 "Completes, with an advisory `UNSUPPORTED_FEATURE` in `errors[]`.",
+    Ignored "ignored" 1 "Says that a change is completed, and does not make it.",
+    Deferred "deferred" 1 "Answers a change with `implementation_date: null`, and makes it when told to finish.",
+    LostManual "lost_manual" 0 "Like `manual`, but loses the `submitted` reply.",
     Garble "garble" 1 "Books, then reports `VALIDATION_ERROR` about its own response. A resend buys again.",
     Unavailable "unavailable" 1 "Books, then reports `SERVICE_UNAVAILABLE`. A resend buys again.",
     InternalError "internal_error" 1 "Submitted; books, then fails the task with `INTERNAL_ERROR`.",
@@ -113,6 +123,11 @@ impl Behaviour {
             Self::Pause5 => 5,
             _ => 0,
         }
+    }
+
+    /// Whether its buy is listed before anyone has approved it.
+    pub fn awaits_approval(self) -> bool {
+        matches!(self, Self::Unconfirmed | Self::Provisional)
     }
 
     /// Whether it leaves an A2A Task open. Over MCP a pause cannot be resumed, and the rest become AdCP tasks.

@@ -7,10 +7,11 @@ use std::{
 };
 
 use adcp_ledger_protocol::{TaskStatus, Tool, json};
+use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{A2aVersion, Behaviour, Totals};
+use super::{A2aVersion, Behaviour, SellerOptions, Totals};
 use crate::goods::Goods;
 
 /// A request's bytes, compressed against the first one seen. Requests are much alike, so little remains.
@@ -95,6 +96,19 @@ pub(super) struct Buy {
     pub(super) history: Vec<(Timestamp, &'static str)>,
     /// The members of the buy's listing that changes have replaced.
     pub(super) changed: serde_json::Map<String, Value>,
+    /// The order that bought it, unless nobody did.
+    pub(super) order: Option<usize>,
+    /// The orders whose changes it took, oldest first.
+    pub(super) changed_by: Vec<usize>,
+    pub(super) confirmed: Option<Timestamp>,
+    pub(super) delivered: Delivered,
+    /// The part of that which is older than 30 days.
+    pub(super) delivered_earlier: Delivered,
+    pub(super) finalized: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delivered {
     pub(super) spend: f64,
     pub(super) impressions: u64,
 }
@@ -122,6 +136,12 @@ pub(super) struct Book {
     pub(super) creatives: HashMap<(usize, String), [u8; 32]>,
     pub(super) sessions: HashSet<String>,
     pub(super) totals: Totals,
+    pub(super) currency: String,
+    pub(super) checks_revisions: bool,
+    /// Replaces the behaviour in the options.
+    pub(super) behaviour: Option<Behaviour>,
+    /// The HTTP status and `Retry-After` that every call gets.
+    pub(super) outage: Option<(StatusCode, Option<u32>)>,
 }
 
 /// The kinds of id, as their prefixes.
@@ -142,8 +162,9 @@ pub(super) fn push_sparingly<T>(list: &mut Vec<T>, item: T) {
 }
 
 impl Book {
-    pub(super) fn new() -> Self {
-        Self { run: rand::random(), ..Self::default() }
+    pub(super) fn new(options: &SellerOptions) -> Self {
+        let (currency, checks_revisions) = (options.currency.clone(), options.check_revisions);
+        Self { run: rand::random(), currency, checks_revisions, ..Self::default() }
     }
 
     pub(super) fn id(&self, kind: &str, position: usize) -> String {
@@ -208,16 +229,21 @@ impl Book {
 
     pub(super) fn add_buy(&mut self, tool: &'static Tool, request: Packed, account: usize) -> usize {
         self.accounts[account].push(self.buys.len());
+        let created = Timestamp::now();
         self.buys.push(Buy {
             tool,
             request,
             account,
-            created: Timestamp::now(),
+            created,
             status: "pending_creatives",
             history: Vec::new(),
             changed: serde_json::Map::new(),
-            spend: 0.0,
-            impressions: 0,
+            order: None,
+            changed_by: Vec::new(),
+            confirmed: Some(created),
+            delivered: Delivered::default(),
+            delivered_earlier: Delivered::default(),
+            finalized: false,
         });
         self.buys.len() - 1
     }
@@ -277,7 +303,7 @@ impl Buy {
         self.history.push((Timestamp::now(), action));
     }
 
-    pub(super) fn goods<'a>(&self, request: &'a Value, id: &'a str) -> Goods<'a> {
-        Goods { tool: self.tool, request, id, at: self.created }
+    pub(super) fn goods<'a>(&self, request: &'a Value, id: &'a str, currency: &'a str) -> Goods<'a> {
+        Goods { tool: self.tool, request, id, at: self.created, currency }
     }
 }

@@ -15,8 +15,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Callback, Outcome, SellerError, Shared,
-    book::{BUY, Book, Buy, Order},
+    Behaviour, Callback, Outcome, SellerError, Shared,
+    book::{Answer, BUY, Book, Buy, Delivered, Order, TASK},
     identity::{bearer, unauthorized},
 };
 use crate::{lock, samples};
@@ -47,6 +47,23 @@ enum Command {
         spend: f64,
         impressions: u64,
     },
+    AgeDelivery {
+        media_buy_id: String,
+    },
+    FinalizeDelivery {
+        media_buy_id: String,
+    },
+    Impair {
+        media_buy_id: String,
+    },
+    SetBehaviour {
+        behaviour: Behaviour,
+    },
+    StartOutage {
+        status: u16,
+        retry_after: Option<u32>,
+    },
+    EndOutage,
     AddBuys {
         count: usize,
         account_id: Option<String>,
@@ -84,6 +101,15 @@ async fn obey(seller: &Arc<Shared>, body: &[u8]) -> Result<Value, SellerError> {
         Command::SetDelivery { media_buy_id, spend, impressions } => {
             seller.book().set_delivery(&media_buy_id, spend, impressions)?;
         }
+        Command::AgeDelivery { media_buy_id } => seller.book().age_delivery(&media_buy_id)?,
+        Command::FinalizeDelivery { media_buy_id } => seller.book().buy(&media_buy_id)?.finalized = true,
+        Command::Impair { media_buy_id } => {
+            let notice = seller.book().impair(&media_buy_id)?;
+            return Ok(json!({"status": seller.send(&notice).await?}));
+        }
+        Command::SetBehaviour { behaviour } => seller.book().behaviour = Some(behaviour),
+        Command::StartOutage { status, retry_after } => seller.book().start_outage(status, retry_after)?,
+        Command::EndOutage => seller.book().outage = None,
         Command::AddBuys { count, .. } if count > MAX_BUYS_AT_ONCE => {
             return Err(SellerError::Invalid(format!("`count` is at most {MAX_BUYS_AT_ONCE}")));
         }
@@ -155,8 +181,46 @@ impl Book {
     }
 
     pub(super) fn set_delivery(&mut self, id: &str, spend: f64, impressions: u64) -> Result<(), SellerError> {
+        self.buy(id)?.delivered = Delivered { spend, impressions };
+        Ok(())
+    }
+
+    pub(super) fn age_delivery(&mut self, id: &str) -> Result<(), SellerError> {
+        self.buy(id).map(|buy| buy.delivered_earlier = buy.delivered)
+    }
+
+    /// Marks a buy as impaired, and returns the notice for its purchase's callback URL.
+    pub(super) fn impair(&mut self, id: &str) -> Result<Callback, SellerError> {
+        let (now, impairment_id) = (Timestamp::now(), format!("impairment_{id}"));
+        let impairment = json!({
+            "impairment_id": impairment_id,
+            "resource_type": "creative",
+            "resource_id": "creative-1",
+            "package_ids": [format!("{id}.0")],
+            "transition": {"from": "approved", "to": "rejected"},
+            "reason_code": "content_rejected",
+            "observed_at": now,
+        });
         let buy = self.buy(id)?;
-        (buy.spend, buy.impressions) = (spend, impressions);
+        buy.changed
+            .extend([("health".into(), "impaired".into()), ("impairments".into(), json!([impairment]))]);
+        let result = json!({"notification_type": "impairment", "media_buy_id": id, "health": "impaired", "impairment": impairment});
+        let notice = buy.order.and_then(|position| {
+            let order = &self.orders[position];
+            let (write, _) = order.last.as_ref()?;
+            let task_id = order.tasks.last().map_or(self.id("inline", position), |task| self.id(TASK, *task));
+            self.callback(write, &self.unpack(&write.request), &Answer::Done(result.into()), task_id, now)
+        });
+        let mut notice = notice.ok_or_else(|| SellerError::NotFound(format!("callback URL for {id:?}")))?;
+        notice.body["notification_id"] = impairment_id.into();
+        Ok(notice)
+    }
+
+    pub(super) fn start_outage(&mut self, status: u16, retry_after: Option<u32>) -> Result<(), SellerError> {
+        let status = StatusCode::from_u16(status).ok().filter(|status| (400..600).contains(&status.as_u16()));
+        let status =
+            status.ok_or_else(|| SellerError::Invalid("an outage's `status` is from 400 to 599".into()))?;
+        self.outage = Some((status, retry_after));
         Ok(())
     }
 
@@ -173,7 +237,7 @@ impl Book {
         self.orders.iter_mut().for_each(|order| order.replay = None);
     }
 
-    fn buy(&mut self, id: &str) -> Result<&mut Buy, SellerError> {
+    pub(super) fn buy(&mut self, id: &str) -> Result<&mut Buy, SellerError> {
         let buy = self.find(BUY, id).ok_or_else(|| SellerError::NotFound(format!("media buy {id:?}")))?;
         Ok(&mut self.buys[buy])
     }

@@ -1,14 +1,15 @@
 //! What each write does to the book, and how its answer reads.
 
-use adcp_ledger_protocol::{Release, TaskStatus, json};
+use adcp_ledger_protocol::{TaskStatus, json};
 use serde_json::{Value, json};
 
 use super::{
     Behaviour,
     book::{Answer, BUY, Book, TASK, Write, order_ref, push_sparingly},
+    changes::amended_buy,
 };
 use crate::{
-    goods::{has_ended, items, object},
+    goods::{items, object},
     samples,
 };
 
@@ -34,63 +35,38 @@ impl Book {
     /// Carries a write out. This is the only place where anything is bought.
     pub(super) fn apply(&mut self, write: &Write, request: &Value) -> Answer {
         let account = self.orders[write.order].account;
+        if let Some((id, cancel)) = amended_buy(request) {
+            return self.amend_buy(write, request, id, cancel);
+        }
         if write.tool.is_purchase() {
-            let buy = self.add_buy(write.tool, write.request.clone(), account);
-            push_sparingly(&mut self.orders[write.order].buys, buy);
-            self.totals.purchases += 1;
-            if let Some(reference) = order_ref(request) {
-                self.references.entry(reference.into()).or_default().purchases += 1;
-            }
-            if write.behaviour == Behaviour::StatusCanceled {
-                self.buys[buy].status = "canceled";
-            }
-            return Answer::Bought(buy);
+            return self.buy_for(write, request);
         }
         match write.tool.name() {
-            "control_media_buy" | "update_media_buy" => self.change_buy(write, account, request),
+            "control_media_buy" | "update_media_buy" => self.change_buy(write, request),
             "sync_creatives" => Answer::Done(self.sync_creatives(account, request).into()),
             _ => Answer::Done(samples::result(write.tool, request).into()),
         }
     }
 
-    fn change_buy(&mut self, write: &Write, account: usize, request: &Value) -> Answer {
-        let id = request["media_buy_id"].as_str().unwrap_or_default();
-        let expected = json::whole_number(&request["revision"]);
-        let done = |revision: u64, status: Option<&str>| {
-            let result = object([
-                ("status", (write.tool.name() == "control_media_buy").then_some("completed").into()),
-                ("media_buy_id", id.into()),
-                ("revision", revision.into()),
-                ("media_buy_status", status.filter(|_| write.tool.release() > Release::V3_0).into()),
-            ]);
-            Answer::Done(result.into())
+    fn buy_for(&mut self, write: &Write, request: &Value) -> Answer {
+        let terms = match write.behaviour {
+            Behaviour::Overbook => self.pack(doubled(request).to_string().as_bytes()),
+            _ => write.request.clone(),
         };
-        if id == samples::MEDIA_BUY_ID {
-            return done(expected.unwrap_or(1).saturating_add(1), None);
+        let position = self.add_buy(write.tool, terms, self.orders[write.order].account);
+        push_sparingly(&mut self.orders[write.order].buys, position);
+        self.totals.purchases += 1;
+        if let Some(reference) = order_ref(request) {
+            self.references.entry(reference.into()).or_default().purchases += 1;
         }
-        let found = self.find(BUY, id).map(|buy| &mut self.buys[buy]);
-        let Some(buy) = found.filter(|buy| buy.account == account) else {
-            return refusal("MEDIA_BUY_NOT_FOUND", "This account has no such media buy");
-        };
-        if expected.is_some_and(|expected| expected != buy.revision()) {
-            return refusal("CONFLICT", "The media buy has changed since that revision");
+        let buy = &mut self.buys[position];
+        buy.order = Some(write.order);
+        if write.behaviour == Behaviour::StatusCanceled {
+            buy.status = "canceled";
+        } else if write.behaviour.awaits_approval() {
+            (buy.status, buy.confirmed) = ("pending_start", None);
         }
-        if has_ended(buy.status) {
-            return refusal("INVALID_STATE", "The media buy has ended");
-        }
-        let (action, status) = match (request["canceled"].as_bool(), request["paused"].as_bool()) {
-            (Some(true), _) => ("canceled", "canceled"),
-            (_, Some(true)) => ("paused", "paused"),
-            (_, Some(false)) => ("resumed", "active"),
-            _ => ("updated", buy.status),
-        };
-        buy.status = status;
-        buy.revise(action);
-        let budget = ("total_budget", &request["total_budget"]["amount"]);
-        let changes = [("name", &request["name"]), ("end_time", &request["end_time"]), budget];
-        let changes = changes.into_iter().filter(|(_, value)| !value.is_null());
-        buy.changed.extend(changes.map(|(name, value)| (name.into(), value.clone())));
-        done(buy.revision(), Some(status))
+        Answer::Bought(position)
     }
 
     /// Assigning a creative to a package starts the buy that was waiting for one.
@@ -121,7 +97,11 @@ impl Book {
     /// The AdCP response that says `answer` to `request`.
     pub(super) fn render(&self, write: &Write, request: &Value, answer: &Answer) -> Value {
         let mut response = match answer {
-            Answer::Bought(buy) => self.buys[*buy].goods(request, &self.id(BUY, *buy)).result(),
+            Answer::Bought(buy) => {
+                let more = (write.behaviour == Behaviour::Overbook).then(|| doubled(request));
+                let terms = more.as_ref().unwrap_or(request);
+                self.buys[*buy].goods(terms, &self.id(BUY, *buy), &self.currency).result()
+            }
             Answer::Done(result) => Value::clone(result),
             Answer::Error(error) => failure(error),
             Answer::Submitted(task) | Answer::Native(task) => {
@@ -138,6 +118,19 @@ impl Book {
             (Behaviour::StatusPending, Answer::Bought(_)) => {
                 set_legacy_status(&mut response, "pending_creatives")
             }
+            (Behaviour::Unconfirmed | Behaviour::Provisional, Answer::Bought(buy)) => {
+                let confirmed = self.buys[*buy].confirmed;
+                response["confirmed_at"] = json!(confirmed);
+                if confirmed.is_none() && write.behaviour == Behaviour::Unconfirmed {
+                    let id = self.id(BUY, *buy);
+                    response =
+                        json!({"media_buy_id": id, "status": "pending_approval", "confirmed_at": null});
+                }
+            }
+            (Behaviour::Advisory, Answer::Bought(_) | Answer::Done(_)) => {
+                response["status"] = "completed".into();
+                response["errors"] = json!([error("UNSUPPORTED_FEATURE", "Pacing hints are not used here")]);
+            }
             (Behaviour::BadCommitment, Answer::Bought(_)) => {
                 let bindings = response.get_mut("purchase_bindings").and_then(Value::as_array_mut);
                 bindings
@@ -149,6 +142,20 @@ impl Book {
         }
         samples::echo_context(response, request)
     }
+}
+
+/// A purchase with each of its budgets doubled.
+fn doubled(request: &Value) -> Value {
+    let mut request = request.clone();
+    let lines = ["purchases", "packages"].into_iter().flat_map(|list| {
+        (0..items(&request[list]).len()).map(move |index| format!("/{list}/{index}/budget"))
+    });
+    for pointer in lines.chain(["/total_budget/amount".into()]).collect::<Vec<_>>() {
+        if let Some(budget) = request.pointer_mut(&pointer) {
+            *budget = budget.as_f64().map(|amount| amount * 2.0).into();
+        }
+    }
+    request
 }
 
 fn set_legacy_status(response: &mut Value, status: &str) {

@@ -8,6 +8,7 @@ mod audit;
 mod behaviour;
 mod book;
 mod callbacks;
+mod changes;
 mod control;
 mod effects;
 mod identity;
@@ -38,10 +39,10 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
-    audit::{Delivery, OrderAudit, Totals},
+    audit::{BuyAudit, Delivery, OrderAudit, Totals},
     behaviour::Behaviour,
     callbacks::Callback,
-    options::{A2aVersion, OAuth, PollTool, Replay, SellerOptions},
+    options::{A2aVersion, DeliveryDefault, OAuth, PollTool, Replay, SellerOptions},
     tasks::Outcome,
 };
 use self::{book::Book, identity::Identity};
@@ -119,7 +120,7 @@ impl Seller {
         options.check()?;
         let (address, stop) = (options.listen, CancellationToken::new());
         let shared = Arc::new(Shared {
-            book: Mutex::new(Book::new()),
+            book: Mutex::new(Book::new(&options)),
             identity: Mutex::new(Identity::new(&options.token)),
             replies: Gate::default(),
             callbacks: Gate::default(),
@@ -172,6 +173,17 @@ impl Seller {
     pub fn order(&self, order_ref: &str) -> Option<OrderAudit> {
         let book = self.shared.book();
         Some(book.order_audit(*book.references.get(order_ref)?.orders.last()?))
+    }
+
+    /// A buy as it stands.
+    pub fn buy(&self, media_buy_id: &str) -> Option<BuyAudit> {
+        let book = self.shared.book();
+        Some(book.buy_audit(book.find(book::BUY, media_buy_id)?))
+    }
+
+    /// Every buy as it stands, oldest first, apart from [`add_buys`](Self::add_buys).
+    pub fn buys(&self) -> Vec<BuyAudit> {
+        self.shared.book().buy_audits()
     }
 
     /// How many buys were made for an order reference, under any key.
@@ -245,6 +257,36 @@ impl Seller {
     /// Sets a buy's delivery totals.
     pub fn set_delivery(&self, media_buy_id: &str, spend: f64, impressions: u64) -> Result<(), SellerError> {
         self.shared.book().set_delivery(media_buy_id, spend, impressions)
+    }
+
+    /// Makes what a buy has delivered so far older than 30 days.
+    pub fn age_delivery(&self, media_buy_id: &str) -> Result<(), SellerError> {
+        self.shared.book().age_delivery(media_buy_id)
+    }
+
+    /// Marks a buy's packages as final, for a seller with `package_finality`.
+    pub fn finalize_delivery(&self, media_buy_id: &str) -> Result<(), SellerError> {
+        self.shared.book().buy(media_buy_id).map(|buy| buy.finalized = true)
+    }
+
+    /// Marks a buy as impaired, and returns the notice to [`send`](Self::send).
+    pub fn impair(&self, media_buy_id: &str) -> Result<Callback, SellerError> {
+        self.shared.book().impair(media_buy_id)
+    }
+
+    /// Changes the behaviour of requests that name none.
+    pub fn set_behaviour(&self, behaviour: Behaviour) {
+        self.shared.book().behaviour = Some(behaviour);
+    }
+
+    /// Answers every call with this HTTP status, and this `Retry-After` in seconds, as a balancer would.
+    pub fn start_outage(&self, status: u16, retry_after: Option<u32>) -> Result<(), SellerError> {
+        self.shared.book().start_outage(status, retry_after)
+    }
+
+    /// Takes calls again.
+    pub fn end_outage(&self) {
+        self.shared.book().outage = None;
     }
 
     /// Adds buys that nobody ordered, for a readback to page through.

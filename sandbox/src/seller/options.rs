@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Behaviour, SellerError};
-use crate::listener::LOOPBACK;
+use crate::{goods::CURRENCY, listener::LOOPBACK};
 
 const DEFAULT_TOKEN: &str = "sandbox-token";
 
@@ -41,6 +41,22 @@ pub struct SellerOptions {
     pub page_size: usize,
     /// Whether `get_media_buys` echoes each purchase's `context`. Default: true.
     pub readback_context: bool,
+    /// How long a new buy is missing from `get_media_buys`.
+    pub list_lag_ms: u64,
+    /// Whether `get_media_buys` shows only what AdCP 3.0 requires of it.
+    pub sparse_listing: bool,
+    /// Whether a resent change to a buy is replayed, as a purchase is. Default: true.
+    pub replay_changes: bool,
+    /// Whether a stale `revision` draws `CONFLICT`. Default: true.
+    pub check_revisions: bool,
+    /// The currency of a buy whose request names none. Default: USD.
+    pub currency: String,
+    /// The wait that `rate_limit` and `http_429` ask for. Default: 1.
+    pub retry_after_seconds: u32,
+    /// What a delivery report covers unless it is asked for more.
+    pub delivery_default: DeliveryDefault,
+    /// Whether `is_final` is only on packages, and false until the delivery is finalized.
+    pub package_finality: bool,
     /// Whether MCP issues and requires sessions. Default: true.
     pub sessions: bool,
     /// Whether MCP replies are event streams, not plain JSON.
@@ -87,6 +103,19 @@ pub enum Replay {
     Unsupported,
     /// Nothing at all.
     Undeclared,
+}
+
+/// What a delivery report covers when its request has no `status_filter` or `start_date`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryDefault {
+    /// All that the named buys ever delivered.
+    Lifetime,
+    /// Only buys that are active, even among those named.
+    ActiveBuys,
+    /// Only the last 30 days.
+    #[serde(rename = "last_30_days")]
+    Last30Days,
 }
 
 /// The names under which sellers offer polling.
@@ -141,6 +170,14 @@ impl Default for SellerOptions {
             disabled_tools: Vec::new(),
             page_size: 100,
             readback_context: true,
+            list_lag_ms: 0,
+            sparse_listing: false,
+            replay_changes: true,
+            check_revisions: true,
+            currency: CURRENCY.into(),
+            retry_after_seconds: 1,
+            delivery_default: DeliveryDefault::Lifetime,
+            package_finality: false,
             sessions: true,
             event_stream: false,
             a2a_versions: vec![A2aVersion::V0_3, A2aVersion::V1_0],
@@ -182,6 +219,9 @@ impl SellerOptions {
             "listening beyond loopback needs a `token` of your own"
         } else if self.releases.is_empty() {
             "`releases` is empty"
+        } else if self.currency.len() != 3 || !self.currency.bytes().all(|letter| letter.is_ascii_uppercase())
+        {
+            "`currency` is three capital letters, such as EUR"
         } else if self.page_size == 0 {
             "`page_size` is 0"
         } else if self.delay_ms.max(self.callback_retry_ms) > 86_400_000 {

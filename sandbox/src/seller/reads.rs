@@ -1,23 +1,20 @@
 //! The tools that change nothing.
 
 use adcp_ledger_protocol::{Release, json};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    Replay, SellerOptions, Shared,
+    DeliveryDefault, Replay, SellerOptions, Shared,
     book::{BUY, Book},
     effects::error,
 };
-use crate::goods::{
-    CPM, CURRENCY, FEED_VERSION, PRICING_OPTION, PRODUCTS, actions, has_ended, items, object, pricing,
-};
+use crate::goods::{CPM, FEED_VERSION, PRICING_OPTION, PRODUCTS, actions, has_ended, items, object, pricing};
 
 const DEFAULT_PAGE: usize = 50;
 
-pub(super) fn products() -> Value {
-    let product =
-        |id| json!({"product_id": id, "name": id, "pricing_options": [pricing(&PRICING_OPTION.into())]});
+pub(super) fn products(currency: &str) -> Value {
+    let product = |id| json!({"product_id": id, "name": id, "pricing_options": [pricing(&PRICING_OPTION.into(), currency)]});
     json!({"outcome": "listed", "products": PRODUCTS.map(product), "feed_version": FEED_VERSION, "cache_scope": "public"})
 }
 
@@ -111,18 +108,26 @@ impl Book {
             return Err(error("INVALID_REQUEST", "pagination.max_results is between 1 and 100"));
         }
         let history = json::whole_number(&query["include_history"]).unwrap_or(0) as usize;
-        let mut buys = self.select(query, account, start);
+        let now = Timestamp::now();
+        let age = |buy: usize| now.duration_since(self.buys[buy].created).unsigned_abs().as_millis();
+        let mut buys =
+            self.select(query, account, start).filter(|(_, buy)| age(*buy) >= options.list_lag_ms.into());
         let page = buys.by_ref().take(asked.unwrap_or(DEFAULT_PAGE).min(options.page_size));
-        let page = page.map(|(_, buy)| self.listing(buy, history, release, options)).collect();
+        let page = page.map(|(_, buy)| abridge(self.listing(buy, history, release), options)).collect();
         let next = buys.next().map(|(place, _)| place.to_string());
         let pagination = object([("has_more", next.is_some().into()), ("cursor", next.into())]);
         Ok(object([("status", "completed".into()), ("media_buys", page), ("pagination", pagination)]))
     }
 
-    fn listing(&self, position: usize, history: usize, release: Release, options: &SellerOptions) -> Value {
+    /// All that can be listed of a buy.
+    pub(super) fn listed(&self, position: usize) -> Value {
+        self.listing(position, 0, Release::V3_2)
+    }
+
+    fn listing(&self, position: usize, history: usize, release: Release) -> Value {
         let (buy, id) = (&self.buys[position], self.id(BUY, position));
         let request = self.unpack(&buy.request);
-        let goods = buy.goods(&request, &id);
+        let goods = buy.goods(&request, &id, &self.currency);
         let proposal = goods.proposal().filter(|_| release >= Release::V3_2).unwrap_or_default();
         let revisions: Vec<_> =
             [&(buy.created, "created")].into_iter().chain(&buy.history).copied().collect();
@@ -133,20 +138,21 @@ impl Book {
             ("media_buy_id", id.as_str().into()),
             ("status", buy.status.into()),
             ("revision", buy.revision().into()),
-            ("currency", CURRENCY.into()),
+            ("currency", goods.currency().into()),
             ("total_budget", goods.budget().into()),
+            ("start_time", goods.start()),
             ("end_time", request["end_time"].clone()),
-            ("confirmed_at", json!(buy.created)),
             ("created_at", json!(buy.created)),
             ("updated_at", json!(revisions.last().map(|(at, _)| at))),
             ("packages", goods.packages()),
-            ("context", options.readback_context.then(|| request["context"].clone()).into()),
+            ("context", request["context"].clone()),
             ("history", (history > 0).then(|| entries.collect::<Value>()).into()),
             ("available_actions", (!proposal.is_null()).then(|| actions(buy.status)).into()),
             ("accepted_proposal_id", proposal["proposal_id"].clone()),
             ("accepted_proposal_terms_digest", proposal["terms_digest"].clone()),
             ("accepted_proposal", proposal),
         ]);
+        listing["confirmed_at"] = json!(buy.confirmed);
         for (name, value) in &buy.changed {
             listing[name] = value.clone();
         }
@@ -154,35 +160,72 @@ impl Book {
     }
 
     /// All of a buy's delivery is put down to its first package.
-    pub(super) fn delivery(&mut self, query: &Value) -> Value {
+    pub(super) fn delivery(&mut self, query: &Value, options: &SellerOptions) -> Value {
         self.totals.delivery_reads += 1;
         let account = query.get("account").map(|account| self.account(account));
-        let deliveries = self.select(query, account, 0).map(|(_, position)| {
-            let (buy, id) = (&self.buys[position], self.id(BUY, position));
-            json!({
-                "media_buy_id": id,
-                "status": buy.status,
-                "is_final": has_ended(buy.status),
-                "totals": {"spend": buy.spend, "impressions": buy.impressions},
-                "by_package": [{
-                    "package_id": format!("{id}.0"),
-                    "spend": buy.spend,
-                    "impressions": buy.impressions,
-                    "pricing_model": "cpm",
-                    "rate": CPM,
-                    "currency": CURRENCY,
-                }],
-            })
-        });
+        let mut query = query.clone();
+        if options.delivery_default == DeliveryDefault::ActiveBuys && query["status_filter"].is_null() {
+            query["status_filter"] = "active".into();
+        }
         let now = Timestamp::now();
+        let asked = query["start_date"].as_str().and_then(|day| format!("{day}T00:00:00Z").parse().ok());
+        let recent = options.delivery_default == DeliveryDefault::Last30Days;
+        let since = asked.or(recent.then(|| now - SignedDuration::from_hours(30 * 24)));
+        let deliveries = self
+            .select(&query, account, 0)
+            .map(|(_, buy)| self.delivery_of(buy, since, options.package_finality));
+        let (deliveries, starts): (Vec<_>, Vec<_>) = deliveries.unzip();
+        let start = since.or(starts.into_iter().min()).unwrap_or(now);
         object([
             ("status", "completed".into()),
-            (
-                "reporting_period",
-                json!({"start": self.buys.first().map_or(now, |buy| buy.created), "end": now}),
-            ),
-            ("currency", CURRENCY.into()),
-            ("media_buy_deliveries", deliveries.collect()),
+            ("reporting_period", json!({"start": start, "end": now})),
+            ("currency", self.currency.as_str().into()),
+            ("media_buy_deliveries", deliveries.into()),
         ])
     }
+
+    /// A buy's entry in a delivery report, and when its flight started.
+    fn delivery_of(&self, position: usize, since: Option<Timestamp>, on_package: bool) -> (Value, Timestamp) {
+        let (buy, id) = (&self.buys[position], self.id(BUY, position));
+        let request = self.unpack(&buy.request);
+        let goods = buy.goods(&request, &id, &self.currency);
+        let start = goods.start().as_str().and_then(|start| start.parse().ok()).unwrap_or(buy.created);
+        let left_out =
+            since.filter(|since| *since > start).map(|_| buy.delivered_earlier).unwrap_or_default();
+        let spend = buy.delivered.spend - left_out.spend;
+        let impressions = buy.delivered.impressions.saturating_sub(left_out.impressions);
+        let mut delivery = json!({
+            "media_buy_id": id,
+            "status": buy.status,
+            "totals": {"spend": spend, "impressions": impressions},
+            "by_package": [{
+                "package_id": format!("{id}.0"),
+                "spend": spend,
+                "impressions": impressions,
+                "pricing_model": "cpm",
+                "rate": CPM,
+                "currency": goods.currency(),
+            }],
+        });
+        match on_package {
+            true => delivery["by_package"][0]["is_final"] = buy.finalized.into(),
+            false => delivery["is_final"] = has_ended(buy.status).into(),
+        }
+        (delivery, start.min(buy.created))
+    }
+}
+
+/// Leaves out what this seller does not list.
+fn abridge(mut listing: Value, options: &SellerOptions) -> Value {
+    if options.sparse_listing {
+        let packages = items(&listing["packages"]).iter().map(|it| json!({"package_id": it["package_id"]}));
+        let packages = ("packages", packages.collect());
+        let [id, status, currency, budget] =
+            ["media_buy_id", "status", "currency", "total_budget"].map(|name| (name, listing[name].take()));
+        return object([id, status, currency, budget, packages]);
+    }
+    if let Some(members) = listing.as_object_mut().filter(|_| !options.readback_context) {
+        members.remove("context");
+    }
+    listing
 }

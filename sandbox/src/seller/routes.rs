@@ -26,6 +26,7 @@ pub(super) fn router(seller: Arc<Shared>) -> Router {
         .route("/oauth/token", post(identity::token))
         .route("/elsewhere", any(elsewhere))
         .route("/_audit", get(async |seller, headers| report(seller, headers, Book::audit)))
+        .route("/_audit/buys", get(async |seller, headers| report(seller, headers, Book::buy_audits)))
         .route("/_audit/totals", get(async |seller, headers| report(seller, headers, |book| book.totals)))
         .route("/_control", post(control::post))
         .layer(DefaultBodyLimit::max(adcp_ledger_protocol::json::MAX_BYTES))

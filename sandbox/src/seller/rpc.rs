@@ -1,8 +1,8 @@
 //! The JSON-RPC framing that MCP and A2A share.
 
 use axum::{
-    http::{HeaderMap, header},
-    response::{IntoResponse, Response},
+    http::{HeaderMap, StatusCode, header},
+    response::{AppendHeaders, IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,6 +28,11 @@ impl Shared {
         headers: &HeaderMap,
         body: &'a [u8],
     ) -> Result<Request<P>, Box<Response>> {
+        let outage = self.book().outage;
+        if let Some((status, retry_after)) = outage {
+            self.book().totals.turned_away += 1;
+            return Err(turn_away(status, retry_after).into());
+        }
         if !self.authenticates(headers) {
             self.book().totals.unauthenticated += 1;
             return Err(unauthorized().into());
@@ -37,6 +42,12 @@ impl Shared {
             reply(error(&Value::Null, PARSE_ERROR, &message)).into()
         })
     }
+}
+
+/// What a balancer says in the seller's place.
+pub(super) fn turn_away(status: StatusCode, retry_after: Option<u32>) -> Response {
+    let wait = AppendHeaders(retry_after.map(|seconds| (header::RETRY_AFTER, seconds)));
+    (status, wait, status.canonical_reason().unwrap_or_default()).into_response()
 }
 
 pub(super) fn result(id: &Value, result: &Value) -> String {

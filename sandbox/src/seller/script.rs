@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use adcp_ledger_protocol::{TaskStatus, Tool, json};
 use aws_lc_rs::digest::{SHA256, digest};
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,6 +13,7 @@ use super::{
     effects::{error, refusal},
     identity::unauthorized,
     mcp::session_not_found,
+    rpc::turn_away,
     tools::{Call, Said},
 };
 use crate::{listener::hang_up, samples::echo_context};
@@ -51,7 +53,8 @@ impl Shared {
                 (Ok(()), Some(received)) => received,
                 (checked, _) => return Said::error(&checked.err().unwrap_or_default(), request),
             };
-            let behaviour = order_ref(request).and_then(B::of).unwrap_or(self.options.behaviour);
+            let behaviour =
+                order_ref(request).and_then(B::of).or(book.behaviour).unwrap_or(self.options.behaviour);
             let first = book.orders[order].calls == 1;
             let write = Write { order, tool, behaviour, request: packed };
             Attempt { seller: self, book, write, request, native: call.native, first }.run(hash)
@@ -83,6 +86,7 @@ impl Attempt<'_> {
         let order = &mut self.book.orders[self.write.order];
         let replayable = options.replay == Replay::Declared
             && self.write.behaviour != B::Forget
+            && (options.replay_changes || self.request.get("media_buy_id").is_none())
             && !matches!(answer, Answer::Error(_) | Answer::Bare(_));
         let busy = if matches!(timing, Timing::AfterDelay) { options.delay() } else { Default::default() };
         order.replay = replayable.then(|| Remembered { hash, from: Instant::now() + busy });
@@ -93,11 +97,18 @@ impl Attempt<'_> {
 
     /// What goes wrong before the key is looked up.
     fn fault(&mut self) -> Option<(Said, Timing)> {
+        let wait = self.seller.options.retry_after_seconds;
         let said = match (self.write.behaviour, self.first) {
             (B::Hang, true) => return Some((Said::Http(hang_up()), Timing::Never)),
             (B::Drop, true) => Said::Http(hang_up()),
             (B::Redirect, _) => Said::redirect(),
-            (B::RateLimit, true) => self.refuse("RATE_LIMITED", "Too many requests"),
+            (B::RateLimit, true) => {
+                let mut error = error("RATE_LIMITED", "Too many requests");
+                error["retry_after"] = wait.into();
+                Said::error(&error, self.request)
+            }
+            (B::Http429, true) => Said::Http(turn_away(StatusCode::TOO_MANY_REQUESTS, Some(wait))),
+            (B::Http503, true) => Said::Http(turn_away(StatusCode::SERVICE_UNAVAILABLE, None)),
             (B::ForgetSession, true) if self.native.is_none() && self.seller.options.sessions => {
                 self.book.sessions.clear();
                 Said::Http(session_not_found())
@@ -146,6 +157,26 @@ impl Attempt<'_> {
         let answer = match behaviour {
             B::Sync | B::Hang | B::Drop | B::RateLimit | B::ForgetSession | B::Redirect => self.apply(),
             B::BadCommitment | B::StatusCanceled | B::StatusPending => self.apply(),
+            B::Http429 | B::Http503 | B::Overbook | B::Advisory | B::Ignored => self.apply(),
+            B::Unconfirmed | B::Provisional => {
+                let answer = self.apply();
+                if matches!(answer, Answer::Bought(_)) {
+                    self.submit();
+                }
+                answer
+            }
+            B::Deferred if self.request.get("media_buy_id").is_none() => self.apply(),
+            B::Deferred => {
+                let answer = self.book.defer_change(&self.write, self.request);
+                if matches!(answer, Answer::Done(_)) {
+                    self.submit();
+                }
+                answer
+            }
+            B::BookThenRefuse => {
+                self.apply();
+                refusal("CREATIVE_REJECTED", "A creative did not pass review")
+            }
             B::Slow => return (self.apply(), Timing::AfterDelay),
             B::LostReply | B::Forget | B::ResendUnauthorized | B::ResendInvalid => {
                 return (self.apply(), lost_at_first);
@@ -163,7 +194,7 @@ impl Attempt<'_> {
             }
 
             B::Manual => Answer::Submitted(self.submit()),
-            B::ResendInFlight | B::ResendRateLimited | B::ResendUnavailable => {
+            B::LostManual | B::ResendInFlight | B::ResendRateLimited | B::ResendUnavailable => {
                 return (Answer::Submitted(self.submit()), lost_at_first);
             }
             B::EarlyCallback => {

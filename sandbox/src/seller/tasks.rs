@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use adcp_ledger_protocol::TaskStatus;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -167,8 +167,18 @@ fn end(book: &mut Book, task: usize, request: &Value) -> Vec<Callback> {
 
 impl Book {
     pub(super) fn advance(&mut self, task: usize, outcome: Outcome, request: &Value) {
+        let write = self.tasks[task].write.clone();
+        let listed =
+            self.orders[write.order].buys.last().copied().filter(|_| write.behaviour.awaits_approval());
+        if let Some(buy) = listed.map(|buy| &mut self.buys[buy]) {
+            match outcome {
+                Outcome::Completed => buy.confirmed = Some(Timestamp::now()),
+                Outcome::Failed | Outcome::Rejected | Outcome::Canceled => buy.status = "rejected",
+                Outcome::Working | Outcome::InputRequired | Outcome::AuthRequired => {}
+            }
+        }
         let answer = match outcome {
-            Outcome::Completed => self.apply(&self.tasks[task].write.clone(), request),
+            Outcome::Completed => listed.map_or_else(|| self.apply(&write, request), Answer::Bought),
             Outcome::Failed => refusal("POLICY_VIOLATION", "The order did not pass review"),
             Outcome::Rejected => Answer::Bare(TaskStatus::Rejected),
             Outcome::Canceled => Answer::Bare(TaskStatus::Canceled),

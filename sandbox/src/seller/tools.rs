@@ -85,9 +85,9 @@ impl Shared {
         };
         let read = match call.tool {
             "get_adcp_capabilities" => Ok(self.capabilities(call.origin)),
-            "list_products" => Ok(super::reads::products()),
+            "list_products" => Ok(super::reads::products(&self.options.currency)),
             "get_media_buys" => self.book().media_buys(&request, release, &self.options),
-            "get_media_buy_delivery" => Ok(self.book().delivery(&request)),
+            "get_media_buy_delivery" => Ok(self.book().delivery(&request, &self.options)),
             name if name == self.options.poll_tool.name() => {
                 self.book().poll(&request, self.options.poll_tool)
             }

@@ -27,7 +27,8 @@ async fn play(market: &Market, behaviour: Behaviour) {
         until(async || state(&market.client.get_task(id).await.unwrap()) != TaskStatus::Working).await;
         assert_eq!(market.seller.order(&order).unwrap().resumes.len(), usize::from(behaviour.pauses()));
     }
-    for id in audit.task_ids.iter().filter(|_| behaviour != Behaviour::Manual) {
+    let waits = matches!(behaviour, Behaviour::Manual | Behaviour::LostManual) || behaviour.awaits_approval();
+    for id in audit.task_ids.iter().filter(|_| !waits) {
         until(async || market.poll(&json!({"task_id": id})).await["status"] != "submitted").await;
     }
     if behaviour == Behaviour::DoubleBook {

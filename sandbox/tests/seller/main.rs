@@ -3,6 +3,7 @@
 mod behaviours;
 mod books;
 mod callbacks;
+mod changes;
 mod wire;
 
 use std::time::{Duration, Instant};
