@@ -35,6 +35,8 @@ pub struct Capabilities {
     pub webhook_signing: Value,
     /// Its `request_signing` object, or null.
     pub request_signing: Value,
+    /// The whole response, or null if the seller has no such tool.
+    pub response: Value,
 }
 
 /// How much a seller wants a request signed.
@@ -62,6 +64,7 @@ impl Capabilities {
             identity: response["identity"].clone(),
             webhook_signing: response["webhook_signing"].clone(),
             request_signing: response["request_signing"].clone(),
+            response: response.clone(),
         }
     }
 

@@ -11,6 +11,7 @@
 //! ```
 
 pub mod client;
+pub mod dialect;
 pub mod echo;
 pub mod json;
 pub mod keys;

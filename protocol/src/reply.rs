@@ -5,7 +5,10 @@ use std::{fmt, time::Duration};
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::{AdcpError, TaskStatus};
+use crate::{
+    AdcpError, TaskStatus,
+    dialect::{self, Blemish},
+};
 
 /// A seller's answer to a call.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +25,33 @@ pub struct Reply {
     pub errors: Vec<AdcpError>,
     /// The A2A Task around the payload.
     pub native: Option<NativeTask>,
+    /// The plain text of an MCP result that has no payload. It is outside text, and may echo the request.
+    pub text: Option<String>,
+    /// What was mended in the payload.
+    pub blemishes: Vec<Blemish>,
+}
+
+impl Reply {
+    /// The first error that the transport carried, else the first that the payload lists.
+    pub fn first_error(&self) -> Option<AdcpError> {
+        self.errors.first().cloned().or_else(|| AdcpError::parse(&self.payload.as_ref()?["errors"][0]))
+    }
+
+    /// What the seller said in plain text, over either transport.
+    pub fn words(&self) -> Option<&str> {
+        self.text.as_deref().or(self.native.as_ref().and_then(|task| task.text.as_deref()))
+    }
+
+    /// This answer to a call of `tool`, with the seller's dialect taken off its payload.
+    pub fn mended(mut self, tool: &str) -> Self {
+        if let Some(payload) = &mut self.payload {
+            self.blemishes.extend(dialect::mend(tool, payload));
+            if self.errors.is_empty() {
+                self.errors.extend(AdcpError::parse(&payload["adcp_error"]));
+            }
+        }
+        self
+    }
 }
 
 /// An A2A Task, which names one invocation. It is not the seller's AdCP task.
@@ -59,6 +89,22 @@ pub enum Failure {
         detail: String,
         /// How long it asked us to wait.
         retry_after: Option<Duration>,
+    },
+    /// The seller has no such tool, so nothing ran.
+    #[error("the seller has no tool {tool}{}", instead.map(|it| format!("; it has {it}")).unwrap_or_default())]
+    NoSuchTool {
+        /// The tool that was called.
+        tool: String,
+        /// The tool that it lists for the same job.
+        instead: Option<&'static str>,
+    },
+    /// The seller said no to a read. A write never fails in this way: its refusal is a [`Reply`].
+    #[error("{detail}")]
+    Refused {
+        /// The tool, and the seller's own words.
+        detail: String,
+        /// Its error, if it gave one. That may echo the request, so it is not text to show.
+        error: Option<AdcpError>,
     },
     /// The request may have arrived and no answer did: a timeout, a reset, a stream that ended early, or a redirect.
     #[error("no reply: {0}")]

@@ -44,7 +44,10 @@ impl Answer {
     fn failed(tool: &str, failure: Failure) -> Self {
         let (why, wait) = match failure {
             Failure::Broken { rpc_code: Some(METHOD_NOT_FOUND), .. } => return Self::Unsupported,
-            Failure::Broken { .. } => return Self::Refused(format!("{tool}: the reply was unusable")),
+            Failure::NoSuchTool { .. } => return Self::Unsupported,
+            Failure::Broken { .. } | Failure::Refused { .. } => {
+                return Self::Refused(format!("{tool}: the reply was unusable"));
+            }
             Failure::Unauthenticated(_) => ("our credential was refused", None),
             Failure::TurnedAway { retry_after, .. } => ("the seller is busy", retry_after),
             Failure::Gateway { retry_after, .. } => ("the seller did not answer", retry_after),

@@ -1,7 +1,5 @@
 //! A2A: what an agent card says, and the requests that follow from it.
 
-use std::collections::HashSet;
-
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use url::Url;
@@ -14,7 +12,8 @@ const PROFILE: &str = "https://adcontextprotocol.org/extensions/adcp/v3";
 pub(super) struct Card {
     /// The JSON-RPC endpoint. The seller chose it, so it is not yet trusted.
     pub url: Url,
-    pub skills: HashSet<String>,
+    /// Each skill in the shape of an MCP tool.
+    pub skills: Vec<Value>,
     pub offers_push: bool,
     /// A2A 1.0 rather than 0.3.
     v1: bool,
@@ -60,8 +59,8 @@ impl Card {
             url: location.join(interface["url"].as_str()?).ok()?,
             skills: items(&card["skills"])
                 .iter()
-                .filter_map(|it| it["id"].as_str())
-                .map(Into::into)
+                .filter_map(|it| Some((it["id"].as_str()?, it["description"].as_str().unwrap_or_default())))
+                .map(|(name, text)| json!({"name": name, "description": text, "inputSchema": {"type": "object"}}))
                 .collect(),
             offers_push: capabilities["pushNotifications"] == true,
             v1: v1.is_some(),

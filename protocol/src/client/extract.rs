@@ -15,13 +15,18 @@ const A2A_WRAPPERS: [&str; 4] = ["task", "statusUpdate", "artifactUpdate", "mess
 /// Reads the `result` of an MCP `tools/call`.
 pub fn mcp(raw: Bytes, mut result: Value) -> Reply {
     let structured = Some(take(&mut result, "structuredContent")).filter(Value::is_object);
-    let mut texts = items(&result["content"])
+    let plain = items(&result["content"])
         .iter()
         .filter(|item| item["type"] == "text")
-        .filter_map(|item| item["text"].as_str().filter(|text| text.len() <= MAX_TEXT_BYTES))
-        .filter_map(|text| json::parse(text.as_bytes()).ok().filter(Value::is_object));
+        .filter_map(|item| item["text"].as_str().filter(|text| text.len() <= MAX_TEXT_BYTES));
+    let mut texts =
+        plain.clone().filter_map(|text| json::parse(text.as_bytes()).ok().filter(Value::is_object));
+    let text = || Some(plain.collect::<Vec<_>>().join("\n")).filter(|text| !text.trim().is_empty());
     if result["isError"] == true {
-        return failed(raw, &structured.into_iter().chain(texts).collect::<Vec<_>>());
+        return Reply {
+            text: text(),
+            ..failed(raw, &structured.into_iter().chain(texts).collect::<Vec<_>>())
+        };
     }
     let is_payload = |object: &Value| lone_key(object) != Some("adcp_error");
     let payload = match structured {
@@ -29,7 +34,7 @@ pub fn mcp(raw: Bytes, mut result: Value) -> Reply {
         None => texts.find(is_payload),
     };
     let errors = payload.iter().filter_map(adcp_error).collect();
-    Reply { raw, payload, errors, ..Reply::default() }
+    Reply { raw, text: payload.is_none().then(text).flatten(), payload, errors, ..Reply::default() }
 }
 
 /// Reads the `error` of a JSON-RPC response, if it carries an AdCP error.
@@ -67,7 +72,6 @@ pub fn a2a(raw: Bytes, mut result: Value) -> Option<Reply> {
         raw,
         // A copy, because the artifacts are handed over whole as well.
         payload: payload.cloned(),
-        is_error: false,
         errors: errors.collect(),
         native: Some(NativeTask {
             id: id("taskId").or_else(|| id("id")),
@@ -78,6 +82,7 @@ pub fn a2a(raw: Bytes, mut result: Value) -> Option<Reply> {
             text: (!text.is_empty()).then(|| text.join("\n")),
             artifacts,
         }),
+        ..Reply::default()
     })
 }
 

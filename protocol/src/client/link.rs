@@ -1,6 +1,7 @@
 //! All that is known of a seller under one credential value, and the calls made with it.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -12,13 +13,16 @@ use super::{
     Credential, Endpoint, REFRESH_AFTER, Write,
     cached::Cached,
     exchange::{self, Answer, Exchange, SESSION_HEADER},
+    reads::Wording,
     redact,
     request::Request,
     route::Route,
     token::Token,
-    tools::{self, Listing, PollTool},
+    tools::{Listing, PollTool},
 };
-use crate::{AdcpError, Capabilities, ErrorClass, Failure, Reply, capabilities::Demand, json, net::Fetcher};
+use crate::{
+    Capabilities, ErrorClass, Failure, Reply, capabilities::Demand, dialect::Complaint, net::Fetcher,
+};
 
 const CAPABILITIES_TOOL: &str = "get_adcp_capabilities";
 
@@ -28,6 +32,9 @@ pub(super) struct Link {
     pub fetcher: Fetcher,
     pub listing: Cached<Option<Listing>>,
     pub poll_tool: Mutex<Option<PollTool>>,
+    pub wordings: Mutex<HashMap<String, Wording>>,
+    /// The statuses that a list may ask for, once the seller has refused one.
+    pub statuses: Cached<Vec<&'static str>>,
     token: Cached<Token>,
     route: Cached<Route>,
     capabilities: Cached<Capabilities>,
@@ -48,6 +55,8 @@ impl Link {
             secret,
             listing: Cached::default(),
             poll_tool: Mutex::default(),
+            wordings: Mutex::default(),
+            statuses: Cached::default(),
             token: Cached::default(),
             route: Cached::default(),
             capabilities: Cached::default(),
@@ -88,13 +97,11 @@ impl Link {
             // The seller may have changed what it wants signed.
             self.capabilities.forget(&capabilities);
         }
-        self.reply(&token, &route, answer?)
-    }
-
-    /// Calls a read tool with exactly these arguments.
-    pub async fn read(&self, tool: &str, arguments: &Value) -> Result<Reply, Failure> {
-        let arguments = json::canonical(arguments);
-        self.ask(|route| Ok(route.call(tool, &arguments, None, None)), Self::reply).await
+        let outcome = answer.and_then(|answer| self.reply(&token, &route, answer));
+        match Complaint::of(&outcome) {
+            Some(complaint) if complaint.denies_tool(write.tool) => Err(self.no_such_tool(write.tool).await),
+            _ => outcome,
+        }
     }
 
     /// Sends a request that is safe to repeat, signed if the seller wants it and we can.
@@ -103,21 +110,15 @@ impl Link {
         request: impl Fn(&Route) -> Result<Request<'a>, Failure>,
         finish: Finish<T>,
     ) -> Result<T, Failure> {
-        // Without a key the capabilities change nothing, and a read should not fail for want of them.
-        let capabilities = match self.endpoint.signing_key {
-            Some(_) => Some(self.capabilities().await?),
-            None => None,
-        };
-        self.ask_under(capabilities.as_deref(), request, finish).await
+        self.ask_under(self.signing_needs().await?.as_deref(), request, finish).await
     }
 
-    /// Adds the version pin, unless the caller chose one.
-    pub fn pinned(&self, mut arguments: Value) -> Value {
-        if let Some(members) = arguments.as_object_mut() {
-            members.entry("adcp_version").or_insert(self.endpoint.release.as_str().into());
-            members.entry("adcp_major_version").or_insert(3.into());
+    /// Without a key the capabilities change nothing, and a read should not fail for want of them.
+    pub async fn signing_needs(&self) -> Result<Option<Arc<Capabilities>>, Failure> {
+        match self.endpoint.signing_key {
+            Some(_) => self.capabilities().await.map(Some),
+            None => Ok(None),
         }
-        arguments
     }
 
     pub async fn connect(&self) -> Result<(Arc<Token>, Arc<Route>), Failure> {
@@ -171,7 +172,7 @@ impl Link {
         Ok(reply)
     }
 
-    async fn ask_under<'a, T>(
+    pub async fn ask_under<'a, T>(
         &self,
         capabilities: Option<&Capabilities>,
         request: impl Fn(&Route) -> Result<Request<'a>, Failure>,
@@ -221,16 +222,15 @@ impl Link {
     }
 
     async fn ask_capabilities(&self) -> Result<(Capabilities, Duration), Failure> {
-        let arguments = json::canonical(&self.pinned(json!({})));
-        let request = |route: &Route| Ok(route.call(CAPABILITIES_TOOL, &arguments, None, None));
-        let outcome = self.ask_under(None, request, Self::reply).await;
-        if tools::is_unknown(CAPABILITIES_TOOL, &outcome) {
+        let outcome = self.read_under(None, CAPABILITIES_TOOL, json!({})).await;
+        if Complaint::of(&outcome).is_some_and(|it| it.is_unsupported() || it.denies_tool(CAPABILITIES_TOOL))
+        {
             return Ok((Capabilities::parse(&Value::Null), REFRESH_AFTER));
         }
         let reply = outcome.map_err(before_the_call)?;
         let usable = reply.payload.as_ref().filter(|payload| {
             payload["status"].as_str().is_none_or(|status| status == "completed")
-                && (payload["adcp"].is_object() || first_error(&reply).is_none())
+                && (payload["adcp"].is_object() || reply.first_error().is_none())
         });
         match usable {
             Some(payload) => Ok((Capabilities::parse(payload), REFRESH_AFTER)),
@@ -240,29 +240,49 @@ impl Link {
 
     /// Why a call that only prepares the way brought no result.
     pub fn failure_of(&self, call: &str, reply: &Reply) -> Failure {
-        let Some(error) = first_error(reply) else {
-            return Failure::NotSent(format!("{call} answered with neither a result nor an AdCP error"));
-        };
+        match self.refused_in(call, reply) {
+            Failure::Refused { detail, .. } => Failure::NotSent(detail),
+            failure => failure,
+        }
+    }
+
+    /// Why a read of `tool` brought no result.
+    pub async fn refusal(
+        &self,
+        tool: &str,
+        complaint: &Complaint,
+        outcome: Result<Reply, Failure>,
+    ) -> Failure {
+        let lacks_it = complaint.denies_tool(tool)
+            || (complaint.is_unsupported() && self.offers(tool).await.ok().flatten() != Some(true));
+        match outcome {
+            _ if lacks_it => self.no_such_tool(tool).await,
+            Ok(reply) => self.refused_in(tool, &reply),
+            Err(failure) => failure,
+        }
+    }
+
+    fn refused_in(&self, call: &str, reply: &Reply) -> Failure {
+        let error = reply.first_error();
+        let words = error.as_ref().map(|error| format!("{}: {}", error.code(), error.message()));
         let token = self.token.peek();
         let secret = token.as_ref().and_then(|token| token.value.as_deref());
-        let words = redact::excerpt(format!("{}: {}", error.code(), error.message()), secret);
-        let detail = format!("{call} answered {words}");
-        match (error.class(), error.retry_after()) {
-            (ErrorClass::Unauthenticated, _) => Failure::Unauthenticated(detail),
-            (ErrorClass::NotNow, retry_after) | (_, retry_after @ Some(_)) => {
+        let detail = match words.as_deref().or(reply.words()) {
+            Some(words) => format!("{call} answered {}", redact::excerpt(words, secret)),
+            None => format!("{call} answered with neither a result nor an AdCP error"),
+        };
+        match error.as_ref().map(|error| (error.class(), error.retry_after())) {
+            Some((ErrorClass::Unauthenticated, _)) => Failure::Unauthenticated(detail),
+            Some((ErrorClass::NotNow, retry_after) | (_, retry_after @ Some(_))) => {
                 Failure::TurnedAway { detail, retry_after }
             }
-            _ => Failure::NotSent(detail),
+            _ => Failure::Refused { detail, error },
         }
     }
 }
 
 /// Turns an answer into what the caller wants.
 type Finish<T> = fn(&Link, &Arc<Token>, &Route, Answer) -> Result<T, Failure>;
-
-pub(super) fn first_error(reply: &Reply) -> Option<AdcpError> {
-    reply.errors.first().cloned().or_else(|| AdcpError::parse(&reply.payload.as_ref()?["errors"][0]))
-}
 
 /// Doubt about a preparatory request is no doubt about the call that it was to prepare.
 fn before_the_call(failure: Failure) -> Failure {

@@ -5,12 +5,14 @@
 
 pub mod extract;
 
+mod books;
 mod cached;
 mod card;
 mod endpoint;
 mod event_stream;
 mod exchange;
 mod link;
+mod reads;
 mod redact;
 mod request;
 mod route;
@@ -26,12 +28,14 @@ use std::{
 use serde_json::Value;
 
 pub use self::{
+    books::{BuyPage, BuyQuery},
     endpoint::{AuthHeader, Credential, Endpoint, OAuth, Transport},
     event_stream::{EventStream, EventTooLarge},
     extract::read_push,
+    reads::Wording,
 };
 use self::{link::Link, route::Route};
-use crate::{Capabilities, Failure, Reply};
+use crate::{Capabilities, Failure, Reply, dialect::Complaint};
 
 /// How long capabilities, an agent card and a tool list are trusted.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
@@ -112,10 +116,42 @@ impl Client {
         self.link()?.write(write).await
     }
 
-    /// Calls a read tool, with the version pin added. It may renew the session or token and try once more.
+    /// Calls a read tool, with the version pin added and the reply mended. A member that only narrows
+    /// or decorates the answer is left out if the seller refuses it. It may renew the session or token.
     pub async fn read(&self, tool: &str, arguments: Value) -> Result<Reply, Failure> {
+        self.link()?.read(tool, arguments).await
+    }
+
+    /// Like [`read`](Self::read), but a refusal in any form is a [`Failure`], with the seller's words.
+    pub async fn answer(&self, tool: &str, arguments: Value) -> Result<Reply, Failure> {
         let link = self.link()?;
-        link.read(tool, &link.pinned(arguments)).await
+        let outcome = link.read(tool, arguments).await;
+        match Complaint::of(&outcome) {
+            Some(complaint) => Err(link.refusal(tool, &complaint, outcome).await),
+            None => outcome,
+        }
+    }
+
+    /// Reads a page of the seller's media buys, asking in the way that it answers. Buys that it does
+    /// not know are simply absent.
+    pub async fn media_buys(&self, query: BuyQuery<'_>) -> Result<BuyPage, Failure> {
+        self.link()?.media_buys(query).await
+    }
+
+    /// How the seller's refusals have taught us to ask for this read.
+    pub fn wording(&self, tool: &str) -> Wording {
+        self.link().ok().and_then(|link| link.wordings().get(tool).cloned()).unwrap_or_default()
+    }
+
+    /// Calls a read tool with exactly these arguments, a JSON object, and mends nothing in the reply.
+    pub async fn relay(&self, tool: &str, arguments: &[u8]) -> Result<Reply, Failure> {
+        self.link()?.ask(|route| Ok(route.call(tool, arguments, None, None)), Link::reply).await
+    }
+
+    /// Asks an MCP seller for its tools, and gives them as it lists them. An A2A seller's skills are
+    /// given in the same shape, with an open `inputSchema`. Empty if it publishes no list.
+    pub async fn tools(&self) -> Result<Vec<Value>, Failure> {
+        self.link()?.tool_list().await
     }
 
     /// Polls a seller's task under whichever name the seller gives that tool. The task's result
@@ -136,8 +172,7 @@ impl Client {
 
     /// Whether the seller lists this tool; `None` if it publishes no list.
     pub async fn offers(&self, tool: &str) -> Result<Option<bool>, Failure> {
-        let listing = self.link()?.listing().await?;
-        Ok(Option::as_ref(&listing).map(|listing| listing.names.contains(tool)))
+        self.link()?.offers(tool).await
     }
 
     /// Fetches an A2A Task. An answer about another Task is `Broken`.

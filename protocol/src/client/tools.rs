@@ -11,18 +11,20 @@ use serde_json::{Value, json};
 use super::{
     REFRESH_AFTER,
     exchange::{self, Answer, METHOD_NOT_FOUND},
-    extract::items,
-    link::{Link, first_error},
+    extract::take,
+    link::Link,
+    reads::Wording,
     request::Request,
 };
-use crate::{Failure, Reply, TaskStatus};
+use crate::{Failure, Reply, dialect::Complaint};
 
 /// The names that sellers give to the polling tool, the standard one first.
 const POLL_TOOLS: [&str; 4] = ["get_task_status", "tasks/get", "tasks_get", "get_task"];
 const MAX_PAGES: usize = 100;
 const MAX_TOOLS: usize = 10_000;
-/// How much of an error is searched for word of a missing tool.
-const SEARCHED_BYTES: usize = 8192;
+/// Tools that do one job in different releases.
+const SAME_JOB: [&[&str]; 2] =
+    [&["buy_products", "create_media_buy", "accept_proposal"], &["control_media_buy", "update_media_buy"]];
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -55,34 +57,52 @@ impl Link {
         self.listing.get(|| self.list_tools()).await
     }
 
+    pub async fn offers(&self, tool: &str) -> Result<Option<bool>, Failure> {
+        Ok(Option::as_ref(&*self.listing().await?).map(|listing| listing.names.contains(tool)))
+    }
+
+    pub async fn no_such_tool(&self, tool: &str) -> Failure {
+        let listing = self.listing().await.unwrap_or_default();
+        let is_listed = |name: &&str| *name != tool && listing.iter().any(|it| it.names.contains(*name));
+        let same_job = SAME_JOB.into_iter().find(|job| job.contains(&tool)).unwrap_or_default();
+        Failure::NoSuchTool { tool: tool.into(), instead: same_job.iter().copied().find(is_listed) }
+    }
+
     async fn list_tools(&self) -> Result<(Option<Listing>, Duration), Failure> {
         let mut listing = Listing::default();
-        match &self.connect().await?.1.card {
-            Some(card) => card.skills.iter().for_each(|skill| listing.add(skill, &Value::Null)),
-            None => match self.list_pages(&mut listing).await {
-                Err(Failure::Broken { rpc_code: Some(METHOD_NOT_FOUND), .. }) => {}
-                outcome => outcome?,
-            },
+        for tool in self.tool_list().await? {
+            if let Some(name) = tool["name"].as_str() {
+                listing.add(name, &tool["inputSchema"]);
+            }
         }
         Ok(((!listing.names.is_empty()).then_some(listing), REFRESH_AFTER))
     }
 
-    async fn list_pages(&self, listing: &mut Listing) -> Result<(), Failure> {
+    pub async fn tool_list(&self) -> Result<Vec<Value>, Failure> {
+        match &self.connect().await?.1.card {
+            Some(card) => Ok(card.skills.clone()),
+            None => match self.list_pages().await {
+                Err(Failure::Broken { rpc_code: Some(METHOD_NOT_FOUND), .. }) => Ok(Vec::new()),
+                outcome => outcome,
+            },
+        }
+    }
+
+    async fn list_pages(&self) -> Result<Vec<Value>, Failure> {
+        let mut tools = Vec::new();
         let mut params = json!({});
         for _ in 0..MAX_PAGES {
             let request = |_: &_| Ok(Request::plain("tools/list", &params));
-            let page = match self.ask(request, |_, _, _, answer| Ok(answer)).await? {
+            let mut page = match self.ask(request, |_, _, _, answer| Ok(answer)).await? {
                 Answer::Result { result, .. } => result,
                 Answer::Error(reply) => return Err(self.failure_of("tools/list", &reply)),
             };
-            for tool in items(&page["tools"]) {
-                if let Some(name) = tool["name"].as_str() {
-                    listing.add(name, &tool["inputSchema"]);
-                }
+            if let Value::Array(listed) = take(&mut page, "tools") {
+                tools.extend(listed);
             }
             match page["nextCursor"].as_str() {
-                _ if listing.names.len() > MAX_TOOLS => break,
-                None | Some("") => return Ok(()),
+                _ if tools.len() > MAX_TOOLS => break,
+                None | Some("") => return Ok(tools),
                 Some(cursor) => params = json!({"cursor": cursor}),
             }
         }
@@ -118,21 +138,22 @@ impl Link {
         let others = POLL_TOOLS.into_iter().filter(|name| Some(*name) != known_name);
         let others: Vec<_> = others.map(|name| PollTool { name, accepts: None }).collect();
         for tool in known.into_iter().chain(others) {
-            let mut arguments = self.pinned(json!({"task_id": task_id, "include_result": true}));
+            let mut arguments = json!({"task_id": task_id, "include_result": true});
             if let Some(account) = account {
                 arguments["account"] = account.clone();
             }
-            if let (Some(accepts), Some(members)) = (&tool.accepts, arguments.as_object_mut()) {
-                members.retain(|name, _| accepts.contains(name));
+            if let Some(accepts) = &tool.accepts {
+                self.wordings().entry(tool.name.into()).or_insert_with(|| Wording::with_only(accepts));
             }
-            let outcome = self.read(tool.name, &arguments).await;
+            let outcome = self.read(tool.name, arguments).await;
+            let complaint = Complaint::of(&outcome);
             let remember = |tool| *self.poll_tool.lock().unwrap_or_else(PoisonError::into_inner) = tool;
-            if is_unknown(tool.name, &outcome) {
+            if complaint.as_ref().is_some_and(|it| it.is_unsupported() || it.denies_tool(tool.name)) {
                 remember(None);
                 continue;
             }
             let (name, mut reply) = (tool.name, outcome?);
-            if !is_failed(&reply) {
+            if complaint.is_none() {
                 remember(Some(tool));
             }
             if let Some(Value::Object(members)) = &mut reply.payload
@@ -156,34 +177,4 @@ impl PollTool {
 pub(super) fn no_poll_tool() -> Failure {
     let detail = format!("the seller has none of the polling tools {}", POLL_TOOLS.join(", "));
     exchange::broken(detail, Some(METHOD_NOT_FOUND), &[])
-}
-
-/// Whether the seller said that it has no such tool. There is no one code for that, so words count too.
-pub(super) fn is_unknown(tool: &str, outcome: &Result<Reply, Failure>) -> bool {
-    let raw = match outcome {
-        Err(Failure::Broken { rpc_code: Some(METHOD_NOT_FOUND), .. }) => return true,
-        Err(Failure::Broken { rpc_code: Some(_), raw, .. }) => raw,
-        Ok(reply) if is_failed(reply) => match first_error(reply) {
-            Some(error) if matches!(error.code(), "UNSUPPORTED_FEATURE" | "NOT_SUPPORTED") => return true,
-            _ => &reply.raw,
-        },
-        _ => return false,
-    };
-    let words = String::from_utf8_lossy(&raw[..raw.len().min(SEARCHED_BYTES)]).to_ascii_lowercase();
-    let words = words.replace(['\\', '"', '\'', '`'], "");
-    ["tool", "skill"].iter().any(|noun| {
-        [format!("unknown {noun}"), format!("{noun} not found"), format!("{noun} {tool} not found")]
-            .iter()
-            .any(|phrase| words.contains(phrase))
-    })
-}
-
-/// Whether the call itself failed, as opposed to the task that it describes.
-fn is_failed(reply: &Reply) -> bool {
-    let native = reply.native.as_ref().map(|task| task.state);
-    reply.payload.as_ref().is_none_or(|payload| {
-        payload["task_id"].is_null()
-            && (matches!(native, Some(TaskStatus::Failed | TaskStatus::Rejected))
-                || first_error(reply).is_some())
-    })
 }

@@ -1,6 +1,7 @@
 //! The client against small sellers on loopback, and against the protocol's vectors.
 
 mod a2a;
+mod books;
 mod credentials;
 mod failures;
 mod mcp;

@@ -45,7 +45,7 @@ impl Snapshot {
         channel: Channel,
         reply: Result<Reply, Failure>,
     ) -> Result<Change, Error> {
-        let Reply { raw, payload, is_error, errors, native } = match reply {
+        let Reply { raw, payload, is_error, errors, native, .. } = match reply {
             Ok(reply) => reply,
             Err(failure) => return Ok(self.hear_silence(seller, channel, failure)),
         };
@@ -122,7 +122,9 @@ impl Snapshot {
     fn hear_silence(&self, seller: &Seller, channel: Channel, failure: Failure) -> Change {
         let detail = Some(self.describe(seller, &failure));
         let (silence, retry_after, evidence) = match failure {
-            Failure::NotSent(_) => (Silence::NotSent, None, None),
+            Failure::NotSent(_) | Failure::NoSuchTool { .. } | Failure::Refused { .. } => {
+                (Silence::NotSent, None, None)
+            }
             Failure::Unauthenticated(_) => (Silence::Unauthenticated, None, None),
             Failure::TurnedAway { retry_after, .. } => (Silence::TurnedAway, retry_after, None),
             Failure::Lost(_) => (Silence::Lost, None, None),

@@ -1,0 +1,10 @@
+//! Sellers' dialects: the ways in which real sellers depart from the protocol and still make sense.
+//!
+//! Everything here is pure, and runs before any rule sees a payload. It mends only what commits
+//! nothing: no id, amount or status is ever guessed, and the bytes that arrived are left as they are.
+
+mod mend;
+mod words;
+
+pub use mend::{Blemish, mend};
+pub(crate) use words::Complaint;
