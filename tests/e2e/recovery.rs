@@ -276,7 +276,7 @@ async fn after_a_restore_an_unsent_operation_is_read_back_and_not_bought_again()
     world.ledger.stage(&world.buyer, "sync-1", world.order("sync-1")).await.unwrap();
     world.sql("create table @.backup as table @.states").await;
     world.ledger.dispatch(&world.buyer, "sync-1", None).await.unwrap();
-    world.sql("truncate @.states, @.outbox, @.watches; insert into @.states table @.backup; delete from @.history where version > 1").await;
+    world.sql("truncate @.states, @.outbox, @.media_buys; insert into @.states table @.backup; delete from @.history where version > 1").await;
 
     assert_eq!(world.ledger.restored().await.unwrap(), 1);
     assert!(matches!(world.ledger.cancel(&world.buyer, "sync-1").await, Err(Error::Conflict { .. })));

@@ -72,7 +72,7 @@ async fn unknown_fields_of_a_lease_and_of_errands_survive_changes() {
 async fn unknown_fields_of_a_binding_a_history_and_a_watch_are_read_past_and_kept() {
     let world = Setup::default().without_worker().start().await;
     let buy = world.buy("sync-1").await.media_buy_id.unwrap();
-    let columns = [("operations", "binding"), ("history", "entries"), ("watches", "document")];
+    let columns = [("operations", "binding"), ("history", "entries"), ("media_buys", "document")];
     for (table, column) in columns {
         let field = json!({ NEW_FIELD: true });
         world

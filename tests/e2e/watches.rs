@@ -32,7 +32,7 @@ async fn changes(world: &World, id: &str) -> Value {
 
 /// One round for every watch, as a worker would make it. Returns the sizes of the batches.
 async fn round(world: &World) -> Vec<usize> {
-    world.sql("update @.watches set due_at = now() where due_at is not null").await;
+    world.sql("update @.media_buys set due_at = now() where due_at is not null").await;
     let mut sizes = Vec::new();
     for batch in world.ledger.due_watches(TENANT, SELLER).await.unwrap() {
         world.ledger.check_watches(&batch).await.unwrap();
@@ -86,7 +86,7 @@ async fn one_call_of_each_tool_serves_a_hundred_buys_of_one_account() {
     };
     futures_util::future::join_all((0..105).map(buy)).await;
     assert_eq!((round(&world).await, reads(&world)), (vec![2, 3, 100], (3, 3)));
-    assert_eq!(world.sql("select count(checked_at) from @.watches").await, "105");
+    assert_eq!(world.sql("select count(checked_at) from @.media_buys").await, "105");
 }
 
 #[tokio::test]
@@ -97,7 +97,7 @@ async fn a_seller_with_small_pages_is_read_to_the_end() {
     }
     round(&world).await;
     assert_eq!(
-        (reads(&world), &*world.sql("select distinct status from @.watches").await),
+        (reads(&world), &*world.sql("select distinct status from @.media_buys").await),
         ((3, 1), "paused")
     );
 }
@@ -140,7 +140,7 @@ async fn a_seller_is_not_asked_without_authorization_or_while_its_account_is_hel
         "1"
     );
     round(&world).await;
-    assert_eq!(world.sql("select due_at = until from @.watches, @.holdbacks").await, "t");
+    assert_eq!(world.sql("select due_at = until from @.media_buys, @.holdbacks").await, "t");
     assert_eq!(reads(&world), (0, 0));
 
     world.sql("delete from @.holdbacks").await;
@@ -194,7 +194,7 @@ async fn a_worker_that_lost_its_claim_commits_nothing() {
     proxy.stall();
     world.reconfigure(|seller| seller.endpoint.url.set_port(Some(proxy.address().port())).unwrap());
     let overtake = async {
-        let is_claimed = async || (world.sql("select version from @.watches").await == "1").then_some(());
+        let is_claimed = async || (world.sql("select version from @.media_buys").await == "1").then_some(());
         eventually("the first claim", is_claimed).await;
         // The holder renews its lease, so the second worker may need more than one try.
         let is_overtaken = async || {
@@ -248,7 +248,7 @@ async fn a_buy_that_fails_its_whole_batch_hides_no_other() {
     })
     .await;
     round(&world).await;
-    assert_eq!(world.sql("select count(checked_at) from @.watches").await, "5");
+    assert_eq!(world.sql("select count(checked_at) from @.media_buys").await, "5");
 }
 
 #[tokio::test]
@@ -262,7 +262,9 @@ async fn a_rate_limit_on_a_watch_holds_back_the_account() {
     round(&world).await;
     assert!(media_buy(&world, &id).await.last_error.unwrap().contains("RATE_LIMITED"));
     assert_eq!(
-        world.sql("select due_at >= until, until > now() + '45 minutes' from @.watches, @.holdbacks").await,
+        world
+            .sql("select due_at >= until, until > now() + '45 minutes' from @.media_buys, @.holdbacks")
+            .await,
         "t|t"
     );
     assert_eq!(reads(&world), (0, 0));
@@ -285,14 +287,15 @@ async fn a_seller_that_hangs_delays_no_other_sellers_watches() {
         assert!(world.send(&order, new).await.settled);
     }
     proxy.stall();
-    world.sql("update @.watches set due_at = now()").await;
+    world.sql("update @.media_buys set due_at = now()").await;
     world.start_worker();
-    let is_stuck =
-        async || (world.sql("select count(*) from @.watches where version > 0").await == "4").then_some(());
+    let is_stuck = async || {
+        (world.sql("select count(*) from @.media_buys where version > 0").await == "4").then_some(())
+    };
     eventually("the slow seller's calls", is_stuck).await;
     let id = bought(&world, "sync-quick").await;
     shows(&world, &id, |buy| buy.checked_at.is_some()).await;
-    assert_eq!(world.sql("select count(checked_at) from @.watches").await, "1");
+    assert_eq!(world.sql("select count(checked_at) from @.media_buys").await, "1");
 }
 
 #[tokio::test]
@@ -304,7 +307,7 @@ async fn media_buys_are_listed_newest_first_by_tenant_seller_and_status() {
     }
     ids[1..3].iter().for_each(|id| world.sandbox.set_status(id, "active").unwrap());
     round(&world).await;
-    world.sql(&format!("update @.watches set status = null where media_buy_id = '{}'", ids[3])).await;
+    world.sql(&format!("update @.media_buys set status = null where media_buy_id = '{}'", ids[3])).await;
     let list = async |tenants: Tenants, seller, status| {
         let (mut orders, mut cursor) = (String::new(), None);
         loop {

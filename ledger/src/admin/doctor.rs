@@ -98,7 +98,7 @@ const INVARIANTS: [Invariant; 7] = [
         check: "media buys",
         // With `exists`, the planner may hash every watch for each page.
         broken_when: "s.tool = any ($5) and s.state = 'completed' and (
-                          select true from @.watches w
+                          select true from @.media_buys w
                           where (w.media_buy_id, w.tenant, w.seller) = (s.media_buy_id, s.tenant, s.seller)) is null",
         fault: "a completed purchase but no media buy or delivery watch",
         remedy: DAMAGED,

@@ -5,7 +5,6 @@ use std::{collections::HashMap, time::Duration};
 use adcp_ledger_protocol::{AdcpError, ErrorClass, Failure};
 use serde_json::{Value, json};
 
-use super::progress::Sighting;
 use crate::{Ledger, operations::readback::for_account, rules::binding::Binding, sellers::peers::Peer};
 
 /// Enough for a seller with pages of two, or to find several ids that each fail a whole batch.
@@ -20,10 +19,10 @@ pub(super) enum Question {
 }
 
 /// What came of asking.
-pub(super) enum Answer {
-    Shown(HashMap<String, Sighting>),
+pub(super) enum Answer<T> {
+    Shown(HashMap<String, T>),
     /// The calls ran out, so a buy that is not here may just not have been reached.
-    Partial(HashMap<String, Sighting>),
+    Partial(HashMap<String, T>),
     /// The seller has no such tool.
     Unsupported,
     /// The seller is up, and this tool is of no use.
@@ -32,8 +31,8 @@ pub(super) enum Answer {
     Unavailable(String, Option<Duration>),
 }
 
-impl Answer {
-    pub(super) fn about(&self, id: &str) -> Option<&Sighting> {
+impl<T> Answer<T> {
+    pub(super) fn about(&self, id: &str) -> Option<&T> {
         if let Self::Shown(sightings) | Self::Partial(sightings) = self { sightings.get(id) } else { None }
     }
 
@@ -73,13 +72,14 @@ impl Answer {
 }
 
 impl Ledger {
-    pub(super) async fn ask_about(
+    pub(super) async fn ask_about<T>(
         &self,
         peer: &Peer,
         binding: &Binding,
         question: Question,
         ids: &[&str],
-    ) -> Answer {
+        read: fn(&Value, &Value) -> T,
+    ) -> Answer<T> {
         let (tool, member) = match question {
             Question::Status => ("get_media_buys", "media_buys"),
             Question::Delivery => ("get_media_buy_delivery", "media_buy_deliveries"),
@@ -122,7 +122,7 @@ impl Ledger {
             }
             for entry in entries.into_iter().flatten() {
                 if let Some(id) = entry["media_buy_id"].as_str().filter(|id| ids.contains(id)) {
-                    sightings.insert(id.to_owned(), Sighting::read(entry, &page));
+                    sightings.insert(id.to_owned(), read(entry, &page));
                 }
             }
             if let cursor @ Value::String(_) = &page["pagination"]["cursor"]

@@ -1,73 +1,81 @@
-//! One round for one account's due watches: claim, authorize, ask, and commit what changed with its event.
+//! One round for one account's due watches: claim, authorize, ask, and commit what changed with its events.
 
 use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
+use rust_decimal::Decimal;
 use serde::Serialize;
+use serde_json::Value;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::{
     MediaBuy,
     asking::{Answer, Question},
-    progress::{Progress, Totals, next_due},
+    optional_number,
 };
 use crate::{
     AccessError, Error, Ledger,
     events::render::{Subject, render},
     operations::commit::to_json,
-    rules::binding::Binding,
-    store::snapshot::parse,
-    store::{Ring, param},
+    rules::{
+        binding::Binding,
+        ids::short_digest,
+        media_buy::Facts,
+        request::marked_operation,
+        watch::{BuyEvent, Check, Delivery, Learned, Report, next_due},
+    },
+    store::{
+        Event, Ring,
+        media_buys::{BuyRow, Checked},
+        param,
+    },
 };
 
-const CHANGED: &str = "adcp.media_buy.changed";
 /// The largest page of `get_media_buys`.
 const MAX_BATCH: usize = 100;
 /// How many of a seller's due watches are sorted into batches at once.
 const LOOKAHEAD: i32 = 500;
 
 /// Due watches that one call can ask about and one authorization covers. They are not claimed yet.
-pub struct WatchBatch {
-    /// The first one's, which stands for them all.
-    binding: Binding,
-    ids: Vec<String>,
-    versions: Vec<i32>,
-}
+pub struct WatchBatch(Vec<BuyRow>);
 
 impl WatchBatch {
     /// How many watches it has.
     pub fn size(&self) -> usize {
-        self.ids.len()
+        self.0.len()
     }
 }
 
-/// A claimed watch.
-struct Watch {
-    id: String,
-    version: i32,
-    operation: Uuid,
-    operation_id: String,
-    created_at: Timestamp,
-    due_at: Option<Timestamp>,
-    progress: Progress,
-    /// The id and sealed body of the event to commit with it.
-    event: Option<(String, Vec<u8>)>,
+/// One entry of the seller's list.
+struct Listed {
+    marker: Option<Uuid>,
+    facts: Facts,
 }
 
 struct Round {
-    listed: Answer,
-    delivered: Answer,
+    listed: Answer<Listed>,
+    delivered: Answer<Report>,
     /// At a new address an id may name another buy, so only one that carries its operation's marker counts.
     has_moved: bool,
     not_before: Option<Timestamp>,
 }
 
+/// The data of a media buy's event.
 #[derive(Serialize)]
-struct Changed {
+struct Changed<'a> {
     #[serde(flatten)]
     buy: MediaBuy,
-    previous_status: Option<String>,
+    previous_status: &'a Option<String>,
+    previous_health: &'a Option<String>,
+    #[serde(with = "optional_number")]
+    previous_budget: Option<Decimal>,
+}
+
+impl Listed {
+    fn read(entry: &Value, _page: &Value) -> Self {
+        Self { marker: marked_operation(&entry["context"]), facts: Facts::of_listing(entry) }
+    }
 }
 
 impl Round {
@@ -77,120 +85,95 @@ impl Round {
         Self { listed, delivered, has_moved: false, not_before }
     }
 
-    /// Returns whether the watch is over.
-    fn tell(&self, watch: &mut Watch, now: Timestamp) -> bool {
-        let listed = self.listed.about(&watch.id);
+    fn tell(&self, row: &mut BuyRow, now: Timestamp) -> Learned {
+        let (listed, report) =
+            (self.listed.about(&row.media_buy_id), self.delivered.about(&row.media_buy_id));
         let error = self.listed.error().or(self.delivered.error());
-        if self.has_moved && listed.is_none_or(|buy| buy.marker != Some(watch.operation)) {
+        let (changes, known_since) = (&row.changes, row.created_at);
+        let nothing = Check { changes, listed: None, delivery: Delivery::Failed, error, known_since, now };
+        if self.has_moved && listed.is_none_or(|buy| buy.marker != Some(row.owner.0)) {
             let moved = "the seller has moved, and does not show this buy with its marker";
-            watch.progress.last_error = Some(error.unwrap_or(moved).into());
-            return watch.progress.learn(None, Totals::Failed, now);
+            return row.watch.learn(&Check { error: error.or(Some(moved)), ..nothing });
         }
-        let totals = match (self.delivered.about(&watch.id), &self.delivered) {
-            (Some(sighting), _) => Totals::Shown(sighting),
-            (None, Answer::Shown(_)) => Totals::Omitted,
-            (None, Answer::Unsupported) => Totals::Unsupported,
-            (None, _) => Totals::Failed,
+        let delivery = match (report, &self.delivered) {
+            (Some(report), _) => Delivery::Shown(report),
+            (None, Answer::Shown(_)) => Delivery::Omitted,
+            (None, Answer::Unsupported) => Delivery::Unsupported,
+            (None, _) => Delivery::Failed,
         };
-        let is_missing = listed.or(self.delivered.about(&watch.id)).is_none()
-            && [&self.listed, &self.delivered].iter().any(|answer| !matches!(answer, Answer::Unsupported));
-        watch.progress.last_error =
-            error.or(is_missing.then_some("the seller did not show this buy")).map(Into::into);
-        watch.progress.learn(listed, totals, now)
+        let is_shown = listed.is_some() || report.is_some();
+        let has_a_tool =
+            !matches!((&self.listed, &self.delivered), (Answer::Unsupported, Answer::Unsupported));
+        let error = error.or((has_a_tool && !is_shown).then_some("the seller did not show this buy"));
+        row.checked_at = is_shown.then_some(now).or(row.checked_at);
+        row.watch.learn(&Check { listed: listed.map(|buy| &buy.facts), delivery, error, ..nothing })
     }
 }
 
 impl Ledger {
     /// Each tenant and seller that has a due watch, the longest waiting first.
     pub async fn sellers_with_watches(&self) -> Result<Vec<(String, String)>, Error> {
-        let rows = self.store.db.query("select * from @.sellers_with_watches()", &[]).await?;
-        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+        self.store.sellers_with_watches().await
     }
 
     /// A seller's longest due watches, in batches by account.
     pub async fn due_watches(&self, tenant: &str, seller: &str) -> Result<Vec<WatchBatch>, Error> {
-        let params = [param(&tenant, Type::TEXT), param(&seller, Type::TEXT), param(&LOOKAHEAD, Type::INT4)];
         let (mut batches, mut open) = (Vec::<WatchBatch>::new(), HashMap::new());
-        for row in self.store.db.query("select * from @.due_watches($1, $2, $3)", &params).await? {
-            // What a newer release staged is left to it.
-            let Ok(binding) = parse::<Binding>(row.get::<_, &str>(2).as_bytes()) else { continue };
-            let Binding { principal, accounts, names_account, endpoint, transport, .. } = &binding;
-            let place = open.entry(to_json(&(principal, accounts, names_account, endpoint, transport)));
+        for row in self.store.due_watches(tenant, seller, LOOKAHEAD).await? {
+            let Binding { principal, accounts, names_account, transport, .. } = &row.binding;
+            let place = open.entry(to_json(&(principal, accounts, names_account, row.endpoint, transport)));
             let place = place.or_insert(batches.len());
             if batches.get(*place).is_none_or(|batch| batch.size() == MAX_BATCH) {
                 *place = batches.len();
-                batches.push(WatchBatch { binding, ids: Vec::new(), versions: Vec::new() });
+                batches.push(WatchBatch(Vec::new()));
             }
-            batches[*place].ids.push(row.get(0));
-            batches[*place].versions.push(row.get(1));
+            batches[*place].0.push(row);
         }
         Ok(batches)
     }
 
     /// Claims those of a batch that no other worker has, asks the seller about them under a renewed
-    /// lease, and commits what it showed. A change of status and its event are committed together.
+    /// lease, and commits what it showed. A change and its event are committed together.
     pub async fn check_watches(&self, batch: &WatchBatch) -> Result<(), Error> {
-        let binding = &batch.binding;
-        let mut watches = self.claim_watches(batch).await?;
-        if watches.is_empty() {
+        // The first one's binding stands for them all.
+        let binding = &batch.0[0].binding;
+        let rows = self.store.lease_watches(&batch.0, self.lease, true).await?;
+        if rows.is_empty() {
             return Ok(());
         }
         crate::failpoint::crash("before-watch");
         let renew = async {
             loop {
                 tokio::time::sleep(self.lease / 3).await;
-                if let Ok(now) = self.store.db.now().await {
-                    drop(self.record_watches(binding, &watches, Some(now + self.lease)).await);
-                }
+                drop(self.store.lease_watches(&rows, self.lease, false).await);
             }
         };
         let round =
-            tokio::select! { round = self.ask_round(binding, &watches) => round?, never = renew => never };
+            tokio::select! { round = self.ask_round(binding, &rows) => round?, never = renew => never };
         crate::failpoint::crash("after-watch");
 
         let (now, poll_interval) = (self.store.db.now().await?, self.policy(binding).await.poll_interval);
         let phase = binding.account_digest().as_u64_pair().0;
-        for watch in &mut watches {
-            let previous_status = watch.progress.status.clone();
-            let due_at =
-                next_due(watch.created_at, now, poll_interval, phase).max(round.not_before.unwrap_or(now));
-            watch.due_at = (!round.tell(watch, now)).then_some(due_at);
-            if watch.progress.status != previous_status {
-                watch.event = Some(self.change_event(binding, watch, previous_status, now));
-            }
-        }
-        let events = self.record_watches(binding, &watches, None).await?;
-        if events > 0 {
-            (0..events).for_each(|_| self.metrics.event("media_buy.changed"));
+        let check = |mut row: BuyRow| {
+            let before = row.watch.facts.clone();
+            let learned = round.tell(&mut row, now);
+            let due_at = next_due(row.created_at, now, poll_interval, phase);
+            row.due_at = (!learned.is_over).then_some(due_at.max(round.not_before.unwrap_or(now)));
+            let events =
+                learned.events.iter().map(|event| self.buy_event(*event, &row, &before, now)).collect();
+            Checked { row, events }
+        };
+        let checks: Vec<_> = rows.into_iter().map(check).collect();
+        let recorded = self.store.record_watches(&checks, now + poll_interval).await?;
+        let is_recorded = |check: &&Checked| recorded.iter().any(|id| **id == *check.row.media_buy_id);
+        for event in checks.iter().filter(is_recorded).flat_map(|check| &check.events) {
+            self.metrics.event(event.kind.trim_start_matches("adcp."));
             self.store.bell.ring(Ring::Events);
         }
         Ok(())
     }
 
-    async fn claim_watches(&self, batch: &WatchBatch) -> Result<Vec<Watch>, Error> {
-        let seconds = self.lease.as_secs_f64();
-        let params = [
-            param(&batch.binding.tenant, Type::TEXT),
-            param(&batch.binding.seller, Type::TEXT),
-            param(&batch.ids, Type::TEXT_ARRAY),
-            param(&batch.versions, Type::INT4_ARRAY),
-            param(&seconds, Type::FLOAT8),
-        ];
-        let sql = "select * from @.claim_watches($1, $2, $3, $4, make_interval(secs => $5))";
-        let watch = |row: &tokio_postgres::Row| Watch {
-            id: row.get("media_buy_id"),
-            version: row.get("version"),
-            operation: row.get("operation"),
-            operation_id: row.get("operation_id"),
-            created_at: row.get("created_at"),
-            due_at: None,
-            progress: Progress::read(row),
-            event: None,
-        };
-        Ok(self.store.db.query(sql, &params).await?.iter().map(watch).collect())
-    }
-
-    async fn ask_round(&self, binding: &Binding, watches: &[Watch]) -> Result<Round, Error> {
+    async fn ask_round(&self, binding: &Binding, rows: &[BuyRow]) -> Result<Round, Error> {
         // Access is decided again after the wait for a slot.
         let reach = async {
             let slot = self.peer(binding.access()).await?.connection.slots.clone().acquire_owned().await;
@@ -207,11 +190,11 @@ impl Ledger {
                 Some(until),
             ));
         }
-        let ids: Vec<_> = watches.iter().map(|watch| watch.id.as_str()).collect();
-        let listed = self.ask_about(&peer, binding, Question::Status, &ids).await;
+        let ids: Vec<_> = rows.iter().map(|row| row.media_buy_id.as_str()).collect();
+        let listed = self.ask_about(&peer, binding, Question::Status, &ids, Listed::read).await;
         let delivered = match &listed {
             Answer::Unavailable(why, wait) => Answer::Unavailable(why.clone(), *wait),
-            _ => self.ask_about(&peer, binding, Question::Delivery, &ids).await,
+            _ => self.ask_about(&peer, binding, Question::Delivery, &ids, Report::read).await,
         };
         let not_before = match delivered {
             Answer::Unavailable(_, Some(wait)) => Some(self.hold_back(binding, wait).await?),
@@ -228,57 +211,20 @@ impl Ledger {
             .get(0))
     }
 
-    fn change_event(
-        &self,
-        binding: &Binding,
-        watch: &Watch,
-        previous_status: Option<String>,
-        now: Timestamp,
-    ) -> (String, Vec<u8>) {
-        let id = format!("{}/{}/media_buy.changed/{}", binding.tenant, watch.operation_id, watch.version);
-        let buy = MediaBuy::new(binding, watch.id.clone(), watch.progress.clone(), watch.due_at);
-        let data =
-            Changed { buy: MediaBuy { operation_id: watch.operation_id.clone(), ..buy }, previous_status };
-        let subject =
-            Subject { tenant: &binding.tenant, name: &watch.id, version: watch.version, traceparent: None };
-        let body = self.vault.seal(id.as_bytes(), "event", &render(&id, CHANGED, &subject, now, data));
-        (id, body)
-    }
-
-    /// Stores the watches that no one else has claimed since, and returns how many events went with
-    /// them. With `leased_until` it only renews their lease.
-    async fn record_watches(
-        &self,
-        binding: &Binding,
-        watches: &[Watch],
-        leased_until: Option<Timestamp>,
-    ) -> Result<i64, Error> {
-        fn column<'a, T>(watches: &'a [Watch], cell: impl Fn(&'a Watch) -> T) -> Vec<T> {
-            watches.iter().map(cell).collect()
-        }
-        let (ids, versions) = (column(watches, |it| &it.id), column(watches, |it| it.version));
-        let due_ats = column(watches, |it| leased_until.or(it.due_at));
-        let checked_ats = column(watches, |it| it.progress.checked_at);
-        let statuses = column(watches, |it| &it.progress.status);
-        let documents = column(watches, |it| to_json(&it.progress));
-        let event_ids = column(watches, |it| it.event.as_ref().map(|(id, _)| id));
-        let event_bodies = column(watches, |it| it.event.as_ref().map(|(_, body)| body));
-        let concludes = leased_until.is_none();
-        let params = [
-            param(&binding.tenant, Type::TEXT),
-            param(&binding.seller, Type::TEXT),
-            param(&ids, Type::TEXT_ARRAY),
-            param(&versions, Type::INT4_ARRAY),
-            param(&due_ats, Type::TIMESTAMPTZ_ARRAY),
-            param(&checked_ats, Type::TIMESTAMPTZ_ARRAY),
-            param(&statuses, Type::TEXT_ARRAY),
-            param(&documents, Type::TEXT_ARRAY),
-            param(&CHANGED, Type::TEXT),
-            param(&event_ids, Type::TEXT_ARRAY),
-            param(&event_bodies, Type::BYTEA_ARRAY),
-            param(&concludes, Type::BOOL),
-        ];
-        let sql = "select @.record_watches($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
-        Ok(self.store.db.query(sql, &params).await?[0].get(0))
+    fn buy_event(&self, event: BuyEvent, row: &BuyRow, before: &Facts, now: Timestamp) -> Event {
+        let (Binding { tenant, id: operation, .. }, version) = (&row.binding, row.version);
+        // A dispute gives one operation several buys.
+        let buy = short_digest(&[row.media_buy_id.as_bytes()]).as_fields().0;
+        let id = format!("{tenant}/{operation}/{}/{version}/{buy:08x}", event.as_str());
+        let data = Changed {
+            buy: MediaBuy::with_facts(row, row.watch.facts.clone()),
+            previous_status: &before.status,
+            previous_health: &before.health,
+            previous_budget: before.budget.total,
+        };
+        let (kind, subject) = (format!("adcp.{}", event.as_str()), &*row.media_buy_id);
+        let subject = Subject { tenant, name: subject, version, traceparent: None };
+        let body = self.vault.seal(id.as_bytes(), "event", &render(&id, &kind, &subject, now, data));
+        Event { id, kind, body }
     }
 }

@@ -1,23 +1,24 @@
-//! Delivery watches. A completed purchase says that a media buy exists, not that it ran, so each
+//! Media buys. A completed purchase says that a media buy exists, not that it ran, so each
 //! is followed until it has ended and its totals are final.
 
 mod asking;
 mod checking;
-mod progress;
 
 use jiff::Timestamp;
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio_postgres::{Row, types::Type};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub use self::checking::WatchBatch;
-use self::progress::Progress;
-use crate::{Caller, Error, Ledger, Tenants, rules::binding::Binding, store::param, store::snapshot::parse};
+use crate::{
+    Caller, Error, Ledger, Tenants, Totals,
+    rules::{ids::OperationKey, media_buy::Facts, money::number},
+    store::media_buys::BuyRow,
+};
 
 const MAX_PAGE: usize = 1000;
-const COLUMNS: &str = "w.*, (select o.binding from @.operations o where o.key = w.operation)";
 
 /// A media buy that the ledger bought, as its seller last showed it.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -36,10 +37,29 @@ pub struct MediaBuy {
     pub account: Option<Value>,
     /// Its AdCP status, once the seller has given one.
     pub status: Option<String>,
+    /// `ok`, or `impaired` while something that it depends on is offline.
+    pub health: Option<String>,
+    /// The seller's latest revision of it.
+    pub revision: Option<u64>,
+    /// Its total budget as the seller last confirmed it, in `currency`.
+    #[serde(default, with = "optional_number")]
+    #[schema(value_type = Option<f64>)]
+    pub budget: Option<Decimal>,
+    /// The budgets of its packages, where they are known.
+    #[serde(default)]
+    pub packages: Vec<PackageBudget>,
+    /// When its flight starts.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub start_time: Option<Timestamp>,
+    /// When its flight ends.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub end_time: Option<Timestamp>,
     /// Its spend so far, in `currency`.
     pub spend: Option<f64>,
     /// Its impressions so far.
     pub impressions: Option<u64>,
+    /// How far `spend` and `impressions` can be relied on. It is null if the seller has not reported them.
+    pub totals: Option<Totals>,
     /// An ISO 4217 code.
     pub currency: Option<String>,
     /// Whether the watch is over, so that nothing here will change again.
@@ -54,6 +74,40 @@ pub struct MediaBuy {
     pub last_error: Option<String>,
 }
 
+/// One package of a media buy.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct PackageBudget {
+    /// The seller's id for it.
+    pub package_id: String,
+    /// In the buy's currency.
+    #[serde(with = "number")]
+    #[schema(value_type = f64)]
+    pub budget: Decimal,
+}
+
+mod optional_number {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Number(#[serde(with = "number")] Decimal);
+
+    pub(super) fn serialize<S: Serializer>(
+        amount: &Option<Decimal>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        amount.map(Number).serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Decimal>, D::Error> {
+        Ok(Option::<Number>::deserialize(deserializer)?.map(|number| number.0))
+    }
+}
+
 /// Some media buys, newest purchase first.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct MediaBuyPage {
@@ -64,33 +118,44 @@ pub struct MediaBuyPage {
 }
 
 impl MediaBuy {
-    fn new(
-        binding: &Binding,
-        media_buy_id: String,
-        progress: Progress,
-        next_due_at: Option<Timestamp>,
-    ) -> Self {
+    fn of(row: &BuyRow) -> Self {
+        Self::with_facts(row, row.facts())
+    }
+
+    fn with_facts(row: &BuyRow, facts: Facts) -> Self {
+        let (binding, watch) = (&row.binding, &row.watch);
+        let package = |(package_id, budget)| PackageBudget { package_id, budget };
         Self {
             tenant: binding.tenant.clone(),
             seller: binding.seller.clone(),
-            media_buy_id,
-            operation_id: binding.id.clone(),
+            media_buy_id: row.media_buy_id.to_string(),
+            operation_id: binding.id.to_string(),
             account: binding.account().cloned(),
-            status: progress.status,
-            spend: progress.spend,
-            impressions: progress.impressions,
-            currency: progress.currency,
-            ended: next_due_at.is_none(),
-            checked_at: progress.checked_at,
-            next_due_at,
-            last_error: progress.last_error,
+            status: facts.status,
+            health: facts.health,
+            revision: facts.revision,
+            budget: facts.budget.total,
+            packages: facts.budget.packages.into_iter().map(package).collect(),
+            start_time: facts.start_time,
+            end_time: facts.end_time,
+            spend: watch.spend,
+            impressions: watch.impressions,
+            // An earlier release stored totals without saying what they cover.
+            totals: watch.totals.or(watch.spend.map(|_| Totals::Partial)),
+            currency: facts.budget.currency.map(Into::into),
+            ended: row.due_at.is_none(),
+            checked_at: row.checked_at,
+            next_due_at: row.due_at,
+            last_error: watch.last_error.clone(),
         }
     }
+}
 
-    fn read(row: &Row) -> Result<Self, Error> {
-        let binding = parse(row.get::<_, &str>("binding").as_bytes())?;
-        Ok(Self::new(&binding, row.get("media_buy_id"), Progress::read(row), row.get("due_at")))
-    }
+/// Where a page of media buys starts: after this owner's buy of this id.
+fn read_cursor(cursor: &str) -> Option<(OperationKey, String)> {
+    let (owner, id) = cursor.split_at_checked(32)?;
+    let id = String::from_utf8(hex::decode(id).ok()?).ok().filter(|id| !id.contains('\0'))?;
+    Some((OperationKey(Uuid::try_parse(owner).ok()?), id))
 }
 
 impl Ledger {
@@ -103,41 +168,26 @@ impl Ledger {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<MediaBuyPage, Error> {
-        let before = cursor.map_or(Ok(Uuid::max()), Uuid::try_parse);
-        let before = before.map_err(|_| Error::invalid("/cursor", "is not a next_cursor of this list"))?;
+        let first = (OperationKey(Uuid::max()), String::new());
+        let before = cursor.map_or(Some(first), read_cursor);
+        let (owner, id) =
+            before.ok_or_else(|| Error::invalid("/cursor", "is not a next_cursor of this list"))?;
         if [seller, status].iter().flatten().any(|filter| filter.contains('\0')) {
             return Ok(MediaBuyPage { items: Vec::new(), next_cursor: None });
         }
-        let names = if let Tenants::Named(names) = tenants { Some(names) } else { None };
+        let names = if let Tenants::Named(names) = tenants { Some(&names[..]) } else { None };
         let limit = limit.clamp(1, MAX_PAGE);
-        let one_more = limit as i32 + 1;
-        let params = [
-            param(&names, Type::TEXT_ARRAY),
-            param(&seller, Type::TEXT),
-            param(&status, Type::TEXT),
-            param(&before, Type::UUID),
-            param(&one_more, Type::INT4),
-        ];
-        let sql = format!("select {COLUMNS} from @.list_watches($1, $2, $3, $4, $5) w");
-        let rows = self.store.db.query(&sql, &params).await?;
+        let rows = self.store.list_media_buys(names, (seller, status), (owner, &id), limit + 1).await?;
+        let cursor = |last: &BuyRow| format!("{}{}", last.owner.0.simple(), hex::encode(&*last.media_buy_id));
         Ok(MediaBuyPage {
-            items: rows.iter().take(limit).map(MediaBuy::read).collect::<Result<_, _>>()?,
-            next_cursor: (rows.len() > limit)
-                .then(|| rows[limit - 1].get::<_, Uuid>("operation").simple().to_string()),
+            items: rows.iter().take(limit).map(MediaBuy::of).collect(),
+            next_cursor: (rows.len() > limit).then(|| cursor(&rows[limit - 1])),
         })
     }
 
     /// One of the caller's tenant's media buys.
     pub async fn media_buy(&self, caller: &Caller, seller: &str, id: &str) -> Result<MediaBuy, Error> {
-        let key = [id, &caller.tenant, seller];
-        if key.iter().any(|part| part.contains('\0')) {
-            return Err(Error::NotFound);
-        }
-        // Only the id may choose the index: statistics that have not seen this seller yet would favour a wider one.
-        let sql = format!(
-            "select {COLUMNS} from @.watches w where media_buy_id = $1 and (tenant, seller) is not distinct from ($2, $3)"
-        );
-        let rows = self.store.db.query(&sql, &key.each_ref().map(|part| param(part, Type::TEXT))).await?;
-        MediaBuy::read(rows.first().ok_or(Error::NotFound)?)
+        let rows = self.store.media_buy_rows(seller, &[id]).await?;
+        rows.iter().find(|row| row.binding.tenant == caller.tenant).map(MediaBuy::of).ok_or(Error::NotFound)
     }
 }

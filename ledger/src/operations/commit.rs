@@ -14,6 +14,7 @@ use crate::{
     rules::machine::{
         Decision, EventKind, Input, Keep, Kind, Observation, Policy, Source, Verdict, Word, decide,
     },
+    rules::media_buy::{BuyWrite, BuyWriteKind, Facts},
     store::snapshot::Snapshot,
     store::{Event, Fence, Find, Refused, Ring, Write},
 };
@@ -254,8 +255,8 @@ impl Ledger {
                 .as_ref()
                 .filter(|_| !entries.is_empty())
                 .map(|bytes| self.vault.seal_beside(before.key.as_bytes(), "evidence", bytes, result)),
-            watch_at: watch.as_ref().map(|_| now + policy.poll_interval),
-            watch_status: watch.and(change.buy_status.clone()),
+            buys: bought_or_changed(&next, watch, keep, change).into_iter().collect(),
+            watch_at: now + policy.poll_interval,
             new: None,
             fences: change.fences_for(verdict),
             events: events.iter().map(render).collect(),
@@ -302,6 +303,23 @@ impl Ledger {
             self.store.bell.ring(Ring::Work);
         }
     }
+}
+
+/// What a decision that completes a purchase, or a change, says of the media buy.
+fn bought_or_changed(
+    next: &Snapshot,
+    bought: Option<String>,
+    keep: Keep,
+    change: &Change,
+) -> Option<BuyWrite> {
+    let changed = || next.binding.media_buy_id.clone().filter(|_| keep == Keep::Result);
+    let kind = if bought.is_some() { BuyWriteKind::Own } else { BuyWriteKind::Update };
+    let media_buy_id = bought.or_else(changed)?.into();
+    let result = change.result.as_ref().and_then(|result| serde_json::from_str(result.get()).ok());
+    let request = next.request.as_ref().and_then(|request| serde_json::from_slice(request).ok());
+    let mut facts = Facts::of_write(request.as_ref(), &result.unwrap_or_default());
+    facts.status = facts.status.filter(|_| change.buy_status.is_some() || kind == BuyWriteKind::Update);
+    Some(BuyWrite { media_buy_id, kind, facts })
 }
 
 /// The latest content of a commitment.

@@ -3,8 +3,10 @@
 pub(crate) mod binding;
 pub mod ids;
 pub mod machine;
+pub(crate) mod media_buy;
 pub mod money;
 pub mod natural_key;
 pub(crate) mod reading;
 pub(crate) mod redact;
 pub(crate) mod request;
+pub(crate) mod watch;

@@ -11,6 +11,7 @@ mod records;
 mod write;
 
 pub(crate) mod carried;
+pub(crate) mod media_buys;
 pub(crate) mod snapshot;
 pub(crate) mod vault;
 

@@ -13,11 +13,11 @@ use super::{
     Database, Fence, Job, Param, param,
     records::{Record, records},
 };
-use crate::{Error, rules::binding::Binding, rules::machine::Policy};
+use crate::{Error, rules::binding::Binding, rules::machine::Policy, rules::media_buy::BuyWrite};
 
 static SQL: LazyLock<String> = LazyLock::new(|| {
     let tolerance = Policy::CLOCK_TOLERANCE.as_secs();
-    format!("select * from @.write('{tolerance}s', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
+    format!("select * from @.write('{tolerance}s', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
 });
 
 /// One decision, ready for the database. Payloads are sealed already.
@@ -42,8 +42,9 @@ pub(crate) struct Write {
     pub(crate) latest: Option<Vec<u8>>,
     pub(crate) entries: Option<String>,
     pub(crate) evidence: Option<Vec<u8>>,
-    pub(crate) watch_at: Option<Timestamp>,
-    pub(crate) watch_status: Option<String>,
+    pub(crate) buys: Vec<BuyWrite>,
+    /// When the seller is first asked about those buys.
+    pub(crate) watch_at: Timestamp,
     pub(crate) new: Option<Arc<NewRow>>,
     pub(crate) fences: Vec<Fence>,
     pub(crate) events: Vec<Event>,
@@ -146,7 +147,7 @@ fn outcomes(db: &Database, writes: &[Write], row: &tokio_postgres::Row) -> Vec<O
 /// The function's arguments. The fields of each row are those of its type in the migration.
 struct Arguments<'a> {
     decided: [Option<Timestamp>; 2],
-    lists: [Box<dyn ToSql + Send + Sync + 'a>; 9],
+    lists: [Box<dyn ToSql + Send + Sync + 'a>; 10],
 }
 
 impl<'a> Arguments<'a> {
@@ -191,12 +192,12 @@ impl<'a> Arguments<'a> {
             }),
             records(those(|w| w.settles), |w, row| {
                 row.put(w.key).put(&w.binding.tenant).put(&w.binding.seller).put(w.state);
-                row.put(&w.media_buy_id).put(w.watch_at).put(&w.watch_status);
             }),
             records(those(Write::has_side_effect), |w, row| {
                 row.put(w.key).put(&w.request).put(w.contested).put(w.binding.account_digest());
                 row.put(w.hold_account_until).put(w.settled_at.filter(|_| !w.settles));
             }),
+            super::media_buys::buy_records(&all),
         ];
         let times = || writes.iter().map(|write| write.decided_at);
         Self { decided: [times().min(), times().max()], lists }

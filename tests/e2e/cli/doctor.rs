@@ -87,7 +87,7 @@ async fn rows_changed_behind_the_ledgers_back_are_found() {
         ("sync-2", "one winner", "update @.states set settled_at = null where key"),
         ("manual-3", "none stranded", "update @.states set due_at = null where key"),
         ("sync-4", "natural keys", "update @.operations set follows = null where key"),
-        ("sync-5", "media buys", "delete from @.watches where operation"),
+        ("sync-5", "media buys", "delete from @.media_buys where owner"),
     ] {
         deployment.submit(order, &[]).await.succeeds();
         deployment.sql(&format!("{damage} = (select key from @.operations where id = '{order}')")).await;

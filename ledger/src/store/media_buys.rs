@@ -1,0 +1,200 @@
+//! Media buys and their watches.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio_postgres::{
+    Row,
+    types::{ToSql, Type},
+};
+use uuid::Uuid;
+
+use super::{Event, Param, Store, Write, param, records::records, snapshot::parse};
+use crate::{
+    Error,
+    rules::{
+        binding::Binding,
+        ids::{MediaBuyId, OperationKey},
+        media_buy::{BuyWriteKind, Facts},
+        watch::Watch,
+    },
+};
+
+const COLUMNS: &str = "m.*, (select o.binding from @.operations o where o.key = m.owner) as binding";
+
+/// One media buy, as it is stored.
+pub(crate) struct BuyRow {
+    pub(crate) media_buy_id: MediaBuyId,
+    /// The operation that bought it.
+    pub(crate) owner: OperationKey,
+    /// The owner's, which has the tenant, the account and the owner's id.
+    pub(crate) binding: Binding,
+    /// The digest of the URL that it was bought at.
+    pub(crate) endpoint: Uuid,
+    pub(crate) created_at: Timestamp,
+    pub(crate) due_at: Option<Timestamp>,
+    pub(crate) checked_at: Option<Timestamp>,
+    pub(crate) version: i32,
+    pub(crate) watch: Watch,
+    /// What completed writes have said since the last check, oldest first.
+    pub(crate) changes: Vec<Facts>,
+}
+
+/// A claimed watch after its check, whose `watch` has taken in all of its `changes`.
+pub(crate) struct Checked {
+    pub(crate) row: BuyRow,
+    pub(crate) events: Vec<Event>,
+}
+
+impl BuyRow {
+    /// The latest that is known of it.
+    pub(crate) fn facts(&self) -> Facts {
+        self.watch.facts_after(&self.changes)
+    }
+
+    fn read(row: &Row) -> Result<Self, Error> {
+        let changes = row.get::<_, Option<Vec<&str>>>("changes").unwrap_or_default();
+        Ok(Self {
+            media_buy_id: row.get::<_, &str>("media_buy_id").into(),
+            owner: OperationKey(row.get("owner")),
+            binding: parse(row.get::<_, &str>("binding").as_bytes())?,
+            endpoint: row.get("endpoint"),
+            created_at: row.get("created_at"),
+            due_at: row.get("due_at"),
+            checked_at: row.get("checked_at"),
+            version: row.get("version"),
+            watch: parse(row.get::<_, &str>("document").as_bytes())?,
+            changes: changes.into_iter().map(|change| parse(change.as_bytes())).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// The `buy_write[]` of a batch of commits.
+pub(super) fn buy_records<'a>(writes: &[&'a Write]) -> Box<dyn ToSql + Send + Sync + 'a> {
+    let mut buys: Vec<_> =
+        writes.iter().flat_map(|write| write.buys.iter().map(move |buy| (*write, buy))).collect();
+    // Every process locks in the same order.
+    buys.sort_by_key(|(_, buy)| &buy.media_buy_id);
+    records(buys, |(write, buy), row| {
+        let kind = match buy.kind {
+            BuyWriteKind::Own => "own",
+            BuyWriteKind::Disown => "disown",
+            BuyWriteKind::Update => "update",
+        };
+        let Binding { seller, tenant, endpoint, .. } = &*write.binding;
+        row.put(write.key).put(kind).put(buy.media_buy_id.as_str()).put(seller).put(tenant).put(endpoint);
+        row.put(write.watch_at).put(&buy.facts.status).put(json(&buy.facts));
+    })
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("our own types have only string keys")
+}
+
+impl Store {
+    /// The rows that a call of a function gives. One that only a newer release can read is an error in its place.
+    async fn buys(&self, call: &str, params: &[Param<'_>]) -> Result<Vec<Result<BuyRow, Error>>, Error> {
+        let rows = self.db.query(&format!("select {COLUMNS} from @.{call} m"), params).await?;
+        Ok(rows.iter().map(BuyRow::read).collect())
+    }
+
+    /// Every tenant's rows for some of a seller's ids.
+    pub(crate) async fn media_buy_rows(&self, seller: &str, ids: &[&str]) -> Result<Vec<BuyRow>, Error> {
+        // PostgreSQL refuses a NUL in text, and nothing stored has one.
+        let ids: Vec<_> = ids.iter().filter(|id| !id.contains('\0')).collect();
+        let seller = seller.replace('\0', "/");
+        let params = [param(&seller, Type::TEXT), param(&ids, Type::TEXT_ARRAY)];
+        self.buys("read_media_buys($1, $2)", &params).await?.into_iter().collect()
+    }
+
+    /// Up to `limit` media buys that come after `before`, newest purchase first. No tenants means all.
+    pub(crate) async fn list_media_buys(
+        &self,
+        tenants: Option<&[String]>,
+        (seller, status): (Option<&str>, Option<&str>),
+        before: (OperationKey, &str),
+        limit: usize,
+    ) -> Result<Vec<BuyRow>, Error> {
+        let limit = limit as i32;
+        let params = [
+            param(&tenants, Type::TEXT_ARRAY),
+            param(&seller, Type::TEXT),
+            param(&status, Type::TEXT),
+            param(&before.0.0, Type::UUID),
+            param(&before.1, Type::TEXT),
+            param(&limit, Type::INT4),
+        ];
+        self.buys("list_media_buys($1, $2, $3, $4, $5, $6)", &params).await?.into_iter().collect()
+    }
+
+    /// Each tenant and seller that has a due watch, the longest waiting first.
+    pub(crate) async fn sellers_with_watches(&self) -> Result<Vec<(String, String)>, Error> {
+        let rows = self.db.query("select * from @.sellers_with_watches()", &[]).await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+    }
+
+    /// A seller's longest due watches. What only a newer release can read is left to it.
+    pub(crate) async fn due_watches(
+        &self,
+        tenant: &str,
+        seller: &str,
+        limit: i32,
+    ) -> Result<Vec<BuyRow>, Error> {
+        let params = [param(&tenant, Type::TEXT), param(&seller, Type::TEXT), param(&limit, Type::INT4)];
+        Ok(self.buys("due_watches($1, $2, $3)", &params).await?.into_iter().flatten().collect())
+    }
+
+    /// Claims those of one tenant's and seller's watches that are still due and unchanged, or else renews their lease.
+    pub(crate) async fn lease_watches(
+        &self,
+        rows: &[BuyRow],
+        lease: Duration,
+        claims: bool,
+    ) -> Result<Vec<BuyRow>, Error> {
+        let Some(first) = rows.first() else { return Ok(Vec::new()) };
+        let (ids, versions): (Vec<_>, Vec<_>) =
+            rows.iter().map(|row| (row.media_buy_id.as_str(), row.version)).unzip();
+        let seconds = lease.as_secs_f64();
+        let params = [
+            param(&first.binding.tenant, Type::TEXT),
+            param(&first.binding.seller, Type::TEXT),
+            param(&ids, Type::TEXT_ARRAY),
+            param(&versions, Type::INT4_ARRAY),
+            param(&seconds, Type::FLOAT8),
+            param(&claims, Type::BOOL),
+        ];
+        let call = "lease_watches($1, $2, $3, $4, make_interval(secs => $5), $6)";
+        Ok(self.buys(call, &params).await?.into_iter().flatten().collect())
+    }
+
+    /// Commits, with their events, those of one tenant's and seller's checks that nobody else has claimed
+    /// since, and returns their ids. A buy that a write changed meanwhile is due again by `soon`.
+    pub(crate) async fn record_watches(
+        &self,
+        checks: &[Checked],
+        soon: Timestamp,
+    ) -> Result<Vec<String>, Error> {
+        let Some(first) = checks.first() else { return Ok(Vec::new()) };
+        let mut rows: Vec<_> = checks.iter().map(|checked| &checked.row).collect();
+        rows.sort_by_key(|row| &row.media_buy_id);
+        let rows = records(rows, |buy, row| {
+            row.put(buy.media_buy_id.as_str())
+                .put(buy.owner.0)
+                .put(buy.version)
+                .put(buy.changes.len() as i32);
+            row.put(buy.due_at).put(buy.checked_at).put(&buy.watch.facts.status).put(json(&buy.watch));
+        });
+        let events = checks.iter().flat_map(|it| it.events.iter().map(|event| (&it.row.media_buy_id, event)));
+        let events = records(events.collect(), |(buy, event), row| {
+            row.put(buy.as_str()).put(&event.id).put(&event.kind).put(&event.body);
+        });
+        let params = [
+            param(&first.row.binding.tenant, Type::TEXT),
+            param(&first.row.binding.seller, Type::TEXT),
+            param(&soon, Type::TIMESTAMPTZ),
+            (&*rows as _, Type::UNKNOWN),
+            (&*events as _, Type::UNKNOWN),
+        ];
+        Ok(self.db.query("select @.record_watches($1, $2, $3, $4, $5)", &params).await?[0].get(0))
+    }
+}
