@@ -129,6 +129,8 @@ pub(super) struct Book {
     order_positions: HashMap<(usize, Arc<str>), usize>,
     /// The buys of each account.
     pub(super) accounts: Vec<Vec<usize>>,
+    /// How requests name each account.
+    pub(super) account_references: Vec<Value>,
     pub(super) references: HashMap<Box<str>, Reference>,
     pub(super) orders: Vec<Order>,
     pub(super) tasks: Vec<Task>,
@@ -200,6 +202,7 @@ impl Book {
     pub(super) fn account(&mut self, reference: &Value) -> usize {
         *self.account_positions.entry(json::canonical(reference)).or_insert_with(|| {
             self.accounts.push(Vec::new());
+            self.account_references.push(reference.clone());
             self.accounts.len() - 1
         })
     }

@@ -134,8 +134,11 @@ impl Book {
         let newest_first = revisions.iter().enumerate().rev().take(history);
         let entries = newest_first
             .map(|(n, (at, action))| json!({"revision": n + 1, "timestamp": at, "action": action}));
+        let account = self.account_references[buy.account].get("account_id");
+        let account = account.map(|id| json!({"account_id": id, "name": id, "status": "active"}));
         let mut listing = object([
             ("media_buy_id", id.as_str().into()),
+            ("account", account.into()),
             ("status", buy.status.into()),
             ("revision", buy.revision().into()),
             ("currency", goods.currency().into()),
