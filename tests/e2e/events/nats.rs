@@ -1,71 +1,15 @@
 //! The JetStream sink, against a real server.
 
-use std::process::Stdio;
-
 use adcp_ledger_core::Tenants;
 use adcp_ledger_sandbox::Proxy;
 use adcp_ledger_worker::NatsSink;
-use async_nats::{
-    Client, ConnectOptions,
-    jetstream::{self, stream::Stream},
-};
 use futures_util::StreamExt;
-use serde_json::Value;
-use tempfile::TempDir;
-use tokio::process::{Child, Command};
 
 use super::{buy_for, kills::kill_before_acknowledgement, outbox_until, quiet_world, work};
-use crate::support::{PATIENCE, TENANT, eventually};
-
-const PASSWORD: &str = "p@ss/word";
-
-struct Nats {
-    address: String,
-    client: Client,
-    _server: (Child, TempDir),
-}
-
-impl Nats {
-    async fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let mut command = Command::new("nats-server");
-        command.args([
-            "--jetstream",
-            "--addr",
-            "127.0.0.1",
-            "--port",
-            "-1",
-            "--user",
-            "ledger",
-            "--pass",
-            PASSWORD,
-        ]);
-        command.arg("--store_dir").arg(folder.path()).arg("--ports_file_dir").arg(folder.path());
-        let server =
-            command.stderr(Stdio::null()).kill_on_drop(true).spawn().expect("nats-server is on the PATH");
-        let ports = folder.path().join(format!("nats-server_{}.ports", server.id().unwrap()));
-        let address = eventually("the server's port", async || {
-            let ports: Value = serde_json::from_slice(&std::fs::read(&ports).ok()?).ok()?;
-            Some(ports["nats"][0].as_str()?.replace("nats://", ""))
-        })
-        .await;
-        let options = ConnectOptions::with_user_and_password("ledger".into(), PASSWORD.into());
-        Self { client: options.connect(&address).await.unwrap(), address, _server: (server, folder) }
-    }
-
-    async fn stream(&self, subject: &str) -> Stream {
-        let config = jetstream::stream::Config {
-            name: "EVENTS".into(),
-            subjects: vec![subject.into()],
-            ..Default::default()
-        };
-        jetstream::new(self.client.clone()).create_stream(config).await.unwrap()
-    }
-}
-
-fn url(address: impl std::fmt::Display) -> String {
-    format!("nats://ledger:p%40ss%2Fword@{address}")
-}
+use crate::support::{
+    PATIENCE, TENANT,
+    nats::{Nats, url},
+};
 
 #[tokio::test]
 #[ignore = "needs nats-server"]

@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod certificates;
+pub mod nats;
 pub mod pooler;
 pub mod process;
 pub mod tap;
