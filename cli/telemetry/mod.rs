@@ -29,7 +29,7 @@ const LAST_CHANCE: Duration = Duration::from_secs(1);
 pub struct Telemetry {
     logs: Arc<writer::Buffer>,
     #[cfg(feature = "otlp")]
-    exporter: Option<otlp::Exporter>,
+    exporter: Option<opentelemetry_sdk::trace::SdkTracerProvider>,
 }
 
 impl Telemetry {
@@ -76,7 +76,7 @@ impl Telemetry {
     pub async fn finish(self) {
         #[cfg(feature = "otlp")]
         if let Some(exporter) = self.exporter {
-            exporter.finish(LAST_CHANCE).await;
+            drop(tokio::task::spawn_blocking(move || exporter.shutdown_with_timeout(LAST_CHANCE)).await);
         }
         self.logs.flush_within(LAST_CHANCE);
     }

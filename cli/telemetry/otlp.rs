@@ -1,170 +1,131 @@
-//! Spans, exported as OTLP over HTTP in its JSON encoding.
+//! Spans, handed to the OpenTelemetry SDK and exported as OTLP over HTTP.
 //!
 //! A span joins the trace of its `traceparent` field. That header is stored with an operation, so its
 //! spans meet in one trace whichever process makes them. Without one, the operation's id names the trace.
 
 use std::{
+    cell::Cell,
+    collections::HashMap,
     env, fmt,
     hash::{DefaultHasher, Hash, Hasher},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
-use adcp_ledger_core::Error;
-use adcp_ledger_protocol::net::http_client;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::{Value, json};
-use tokio::{sync::mpsc, task::JoinHandle};
-use tokio_util::sync::CancellationToken;
+use adcp_ledger_core::{Error, async_trait};
+use adcp_ledger_protocol::net::{FetchError, http_client};
+use opentelemetry::{
+    KeyValue, SpanId, TraceId,
+    propagation::TextMapPropagator,
+    trace::{SpanKind, Tracer, TracerProvider},
+};
+use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
+use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
+use opentelemetry_sdk::{
+    Resource,
+    propagation::TraceContextPropagator,
+    trace::{IdGenerator, RandomIdGenerator, SdkTracer, SdkTracerProvider},
+};
+use tokio::runtime::Handle;
 use tracing::{Subscriber, field, span};
 use tracing_subscriber::{layer::Context, registry::LookupSpan};
 use url::Url;
 
-/// The most spans that wait for export. More are dropped.
-const QUEUE: usize = 8192;
-const BATCH: usize = 512;
-/// How long a batch that is not full waits for more.
-const LINGER: Duration = Duration::from_millis(200);
+const NAME: &str = "adcp-ledger";
 const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ATTRIBUTE_BYTES: usize = 256;
 
-/// Hands finished spans to the exporter.
-pub struct Layer(mpsc::Sender<Span>);
+/// Makes an OpenTelemetry span of each of ours.
+pub struct Layer(SdkTracer);
 
-/// The task that posts them.
-pub struct Exporter {
-    stop: CancellationToken,
-    task: JoinHandle<()>,
-}
-
-struct Span {
-    name: &'static str,
-    fields: Vec<(&'static str, String)>,
-    start: SystemTime,
-    end: SystemTime,
-}
-
-/// Starts the export if the standard variables name a collector.
-pub fn from_env() -> Result<Option<(Layer, Exporter)>, Error> {
+/// Starts the export if the standard variables name a collector. The SDK reads the others.
+pub fn from_env() -> Result<Option<(Layer, SdkTracerProvider)>, Error> {
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.trim().is_empty());
-    let base = || {
-        variable("OTEL_EXPORTER_OTLP_ENDPOINT").map(|it| format!("{}/v1/traces", it.trim_end_matches('/')))
-    };
     let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"))
         || variable("OTEL_TRACES_EXPORTER").is_some_and(|it| it == "none");
-    let Some(url) = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(base).filter(|_| !is_off) else {
-        return Ok(None);
-    };
-    let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| Error::Config("the OTLP endpoint must be an http(s) URL".into()))?;
-    let headers = headers(&variable("OTEL_EXPORTER_OTLP_HEADERS").unwrap_or_default()).ok_or_else(|| {
-        Error::Config("OTEL_EXPORTER_OTLP_HEADERS must be name=value pairs, with commas between".into())
-    })?;
-    let service = variable("OTEL_SERVICE_NAME").unwrap_or("adcp-ledger".into());
-    let ((sender, spans), stop) = (mpsc::channel(QUEUE), CancellationToken::new());
-    let task = tokio::spawn(export(spans, url, headers, service, stop.clone()));
-    Ok(Some((Layer(sender), Exporter { stop, task })))
-}
-
-fn headers(list: &str) -> Option<HeaderMap> {
-    let header = |pair: &str| {
-        let (name, value) = pair.split_once('=')?;
-        let value: Vec<u8> = percent_encoding::percent_decode_str(value.trim()).collect();
-        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::from_bytes(&value).ok()?))
-    };
-    list.split(',').filter(|pair| !pair.trim().is_empty()).map(header).collect()
-}
-
-impl Exporter {
-    /// Posts what is queued, for at most `patience`.
-    pub async fn finish(self, patience: Duration) {
-        self.stop.cancel();
-        drop(tokio::time::timeout(patience, self.task).await);
+    let url =
+        variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+    let Some(url) = url.filter(|_| !is_off) else { return Ok(None) };
+    if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+        return Err(Error::Config("the OTLP endpoint must be an http(s) URL".into()));
     }
+    let client = Client { runtime: Handle::current(), is_failing: AtomicBool::new(false) };
+    let exporter = SpanExporter::builder().with_http().with_http_client(client).build();
+    // The library's message may quote the URL, which may hold a password.
+    let exporter = exporter
+        .map_err(|_| Error::Config("OTEL_EXPORTER_OTLP_* must name a plain URL and no compression".into()))?;
+    let mut resource =
+        Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    if variable("OTEL_SERVICE_NAME").is_none() {
+        resource = resource.with_service_name(NAME);
+    }
+    let provider = SdkTracerProvider::builder()
+        .with_batch_exporter(exporter)
+        .with_id_generator(OperationTraces)
+        .with_resource(resource.build())
+        .build();
+    Ok(Some((Layer(provider.tracer(NAME)), provider)))
 }
 
-async fn export(
-    mut queue: mpsc::Receiver<Span>,
-    url: Url,
-    headers: HeaderMap,
-    service: String,
-    stop: CancellationToken,
-) {
-    let resource =
-        [attribute("service.name", &service), attribute("service.version", env!("CARGO_PKG_VERSION"))];
-    let (mut batch, mut is_failing) = (Vec::new(), false);
-    loop {
-        if queue.len() < BATCH && stop.run_until_cancelled(tokio::time::sleep(LINGER)).await.is_none() {
-            queue.close();
-        }
-        if queue.is_empty() && !queue.is_closed() {
-            continue;
-        }
-        if queue.recv_many(&mut batch, BATCH).await == 0 {
-            return;
-        }
-        let spans: Vec<_> = batch.drain(..).filter_map(Span::encode).collect();
-        let scope = json!({"scope": {"name": "adcp-ledger"}, "spans": spans});
-        let body = json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [scope]}]});
-        let request = http_client().post(url.clone()).headers(headers.clone()).timeout(TIMEOUT).json(&body);
-        let failure = request.send().await.and_then(|answer| answer.error_for_status()).err();
-        if !std::mem::replace(&mut is_failing, failure.is_some())
-            && let Some(error) = failure
+/// The process's HTTP client, for the SDK's thread, which has no runtime of its own.
+#[derive(Debug)]
+struct Client {
+    runtime: Handle,
+    is_failing: AtomicBool,
+}
+
+#[async_trait]
+impl HttpClient for Client {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let mut request = reqwest::Request::try_from(request)?;
+        *request.timeout_mut() = Some(TIMEOUT);
+        let post = async { http_client().execute(request).await?.error_for_status() };
+        let outcome = self.runtime.spawn(post).await?.map_err(FetchError::from);
+        if !self.is_failing.swap(outcome.is_err(), Ordering::Relaxed)
+            && let Err(error) = &outcome
         {
-            tracing::warn!(error = %error.without_url(), "spans are dropped until the collector takes them");
+            tracing::warn!(%error, "spans are dropped until the collector takes them");
         }
+        Ok(Response::builder().status(outcome?.status()).body(Bytes::new())?)
     }
 }
 
-impl Span {
-    /// Nothing, if the caller's trace is not sampled.
-    fn encode(self) -> Option<Value> {
-        let field = |name| self.fields.iter().find(|(key, _)| *key == name).map(|(_, value)| value.as_str());
-        let (trace, parent) = match (field("traceparent").and_then(context), field("operation")) {
-            (Some((_, _, false)), _) => return None,
-            (Some((trace, parent, true)), _) => (trace, Some(parent)),
-            (None, Some(operation)) => {
-                let half = |salt: u8| {
-                    let mut hasher = DefaultHasher::new();
-                    (salt, field("tenant"), operation).hash(&mut hasher);
-                    u128::from(hasher.finish())
-                };
-                (half(0) << 64 | half(1), None)
-            }
-            (None, None) => (rand::random(), None),
+thread_local! {
+    /// The trace of the span that this thread is starting, should it have no parent.
+    static TRACE: Cell<Option<TraceId>> = const { Cell::new(None) };
+}
+
+#[derive(Debug)]
+struct OperationTraces;
+
+impl IdGenerator for OperationTraces {
+    fn new_trace_id(&self) -> TraceId {
+        TRACE.take().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        RandomIdGenerator::default().new_span_id()
+    }
+}
+
+#[derive(Default)]
+struct Fields(HashMap<String, String>);
+
+impl Fields {
+    fn trace_of_operation(&self) -> Option<TraceId> {
+        let operation = self.0.get("operation")?;
+        let half = |salt: u8| {
+            let mut hasher = DefaultHasher::new();
+            (salt, self.0.get("tenant"), operation).hash(&mut hasher);
+            u128::from(hasher.finish())
         };
-        let nanos = |at: SystemTime| at.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_string();
-        let attributes = self.fields.iter().filter(|(name, _)| *name != "traceparent");
-        Some(json!({
-            "traceId": format!("{trace:032x}"),
-            "spanId": format!("{:016x}", rand::random::<u64>().max(1)),
-            "parentSpanId": parent.map(|parent| format!("{parent:016x}")).unwrap_or_default(),
-            "name": self.name,
-            "kind": match self.name { "put" => 2, "seller_call" => 3, _ => 1 },
-            "startTimeUnixNano": nanos(self.start),
-            "endTimeUnixNano": nanos(self.end),
-            "attributes": attributes.map(|(name, value)| attribute(&format!("adcp.{name}"), value)).collect::<Vec<_>>(),
-        }))
+        Some((half(0) << 64 | half(1)).into())
     }
 }
 
-/// The trace id, the parent's id and the sampled flag of a W3C `traceparent`.
-fn context(header: &str) -> Option<(u128, u64, bool)> {
-    let mut parts = header.split('-');
-    let mut hex = |digits| {
-        let part =
-            parts.next().filter(|part| part.len() == digits && part.bytes().all(|it| it.is_ascii_hexdigit()));
-        u128::from_str_radix(part?, 16).ok()
-    };
-    let (version, trace, parent, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
-    (version != 0xff && trace != 0 && parent != 0).then_some((trace, parent as u64, flags & 1 == 1))
-}
-
-fn attribute(name: &str, value: &str) -> Value {
-    json!({"key": name, "value": {"stringValue": value}})
-}
-
-impl field::Visit for Span {
+impl field::Visit for Fields {
     fn record_str(&mut self, field: &field::Field, value: &str) {
-        self.fields.push((field.name(), value[..value.floor_char_boundary(256)].into()));
+        self.0.insert(field.name().into(), value[..value.floor_char_boundary(MAX_ATTRIBUTE_BYTES)].into());
     }
 
     fn record_debug(&mut self, field: &field::Field, value: &dyn fmt::Debug) {
@@ -174,17 +135,21 @@ impl field::Visit for Span {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
     fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
-        let now = SystemTime::now();
-        let mut span = Span { name: attributes.metadata().name(), fields: Vec::new(), start: now, end: now };
-        attributes.record(&mut span);
+        let (name, mut fields) = (attributes.metadata().name(), Fields::default());
+        attributes.record(&mut fields);
+        let parent = TraceContextPropagator::new().extract(&fields.0);
+        TRACE.set(fields.trace_of_operation());
+        let kind = match name {
+            "put" => SpanKind::Server,
+            "seller_call" => SpanKind::Client,
+            _ => SpanKind::Internal,
+        };
+        let shown = fields.0.into_iter().filter(|(name, _)| name != "traceparent");
+        let shown = shown.map(|(name, value)| KeyValue::new(format!("adcp.{name}"), value));
+        let span = self.0.span_builder(name).with_kind(kind).with_attributes(shown);
         if let Some(open) = context.span(id) {
-            open.extensions_mut().insert(span);
-        }
-    }
-
-    fn on_close(&self, id: span::Id, context: Context<'_, S>) {
-        if let Some(span) = context.span(&id).and_then(|open| open.extensions_mut().remove::<Span>()) {
-            drop(self.0.try_send(Span { end: SystemTime::now(), ..span }));
+            // It ends when it is dropped, with ours.
+            open.extensions_mut().insert(span.start_with_context(&self.0, &parent));
         }
     }
 }

@@ -69,6 +69,7 @@ async fn spans_from_every_process_continue_the_callers_trace_and_a_stalled_colle
     let (_seller, mut deployment) = start("poll_interval = \"100ms\"").await;
     deployment.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT".into(), collector.url()));
     deployment.env.push(("OTEL_EXPORTER_OTLP_HEADERS".into(), "authorization=Bearer%20collector".into()));
+    deployment.env.push(("OTEL_BSP_SCHEDULE_DELAY".into(), "100".into()));
     let (mut caller, _worker) = (deployment.serve("api").await, deployment.serve("worker").await);
     let api = caller.api().await;
     for (order, flags) in [("sync-unsampled", "00"), ("silent-1", "01")] {
