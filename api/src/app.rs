@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use adcp_ledger_core::{Caller, Directory, Error, Ledger, OperationView};
+use adcp_ledger_core::{Caller, Directory, Error, Ledger, NewOperation, OperationView, Staged};
 use adcp_ledger_http::{Intake, MAX_CONNECTIONS, Received};
 use axum::{body::Body, http::StatusCode};
 use serde::de::DeserializeOwned;
@@ -41,12 +41,39 @@ impl Shared {
     }
 
     /// The same, as any JSON.
-    pub(crate) async fn read_json(&self, _caller: &Caller, body: Body) -> Result<(Value, Received), Problem> {
-        let mut received = self.intake.read(body).await?;
+    pub(crate) async fn read_json(&self, caller: &Caller, body: Body) -> Result<(Value, Received), Problem> {
+        let mut received = self.intake.read_for(&caller.tenant, body).await?;
         let value = body::strict(&std::mem::take(&mut received.body)).map_err(|why| {
             Problem::new(StatusCode::BAD_REQUEST, "malformed_json", format!("the body {why}"))
         })?;
         Ok((value, received))
+    }
+
+    /// Stages a write, starts its dispatch, and waits up to `patience`. The body's `room` is given back once
+    /// the write is stored, and no sooner: the staging goes on if the client hangs up.
+    pub(crate) async fn submit(
+        self: &App,
+        caller: Caller,
+        id: String,
+        new: NewOperation,
+        room: Received,
+        patience: Duration,
+    ) -> Result<Staged, Error> {
+        let (app, is_large) = (self.clone(), room.is_large());
+        let submit = async move {
+            // The ledger first looks at this when the staging has committed.
+            let stop = async {
+                drop(room);
+                app.shutdown.cancelled().await;
+            };
+            app.ledger.submit_until(&caller, &id, new, patience, stop).await
+        };
+        if !is_large {
+            return submit.await;
+        }
+        tokio::spawn(submit)
+            .await
+            .unwrap_or_else(|_| Err(Error::Unavailable("the ledger is shutting down".into())))
     }
 
     /// The operation once it is settled, paused or in review, or as it is after `patience` or at shutdown.

@@ -106,6 +106,10 @@ impl From<Rejection> for Problem {
                 "body_too_large",
                 format!("the body is over the limit, which for the API is {} MiB", MAX_BODY_BYTES >> 20),
             ),
+            Rejection::TooHeavy => (
+                "body_too_large",
+                "the body holds too many objects and values to work on at once: the limit is about 280,000 small objects".into(),
+            ),
             Rejection::TooSlow => ("body_too_slow", "the body did not arrive in time".into()),
             Rejection::Broken => ("body_broken", "the body broke off".into()),
             Rejection::Busy => ("busy", "this process has no room now: repeat the request".into()),

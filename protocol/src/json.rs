@@ -9,11 +9,19 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value, map::Entry};
 use sha2::{Digest, Sha256};
 
+pub use crate::weight::weight;
+
 /// The deepest nesting of arrays and objects that [`parse`] accepts.
 pub const MAX_DEPTH: usize = 64;
 
 /// The largest document that [`parse`] accepts.
 pub const MAX_BYTES: usize = 32 << 20;
+
+/// The most memory that a document may take once parsed, by its [`weight`]: about 280,000 small objects.
+pub const MAX_WEIGHT: usize = 192 << 20;
+
+/// No document this short can reach [`MAX_WEIGHT`].
+const SURELY_LIGHT_BYTES: usize = 1 << 20;
 
 /// The largest integer that every JSON implementation carries exactly.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
@@ -30,15 +38,21 @@ pub enum JsonError {
     /// Larger than [`MAX_BYTES`].
     #[error("the document is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
+    /// Heavier than [`MAX_WEIGHT`].
+    #[error("the document holds too many objects and values to work on at once")]
+    TooHeavy,
     /// Not JSON, nested too deeply, or holding a key twice.
     #[error(transparent)]
     Malformed(#[from] serde_json::Error),
 }
 
-/// Parses JSON, refusing duplicate keys and documents past [`MAX_DEPTH`] or [`MAX_BYTES`].
+/// Parses JSON, refusing duplicate keys and documents past [`MAX_DEPTH`], [`MAX_BYTES`] or [`MAX_WEIGHT`].
 pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
     if bytes.len() > MAX_BYTES {
         return Err(JsonError::TooLarge);
+    }
+    if bytes.len() > SURELY_LIGHT_BYTES && weight(bytes) > MAX_WEIGHT {
+        return Err(JsonError::TooHeavy);
     }
     let strict = Strict { depth: 0 };
     // Checking UTF-8 once up front is much cheaper than checking it string by string.

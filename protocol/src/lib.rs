@@ -10,6 +10,7 @@
 //! # Ok::<(), json::JsonError>(())
 //! ```
 
+pub mod budget;
 pub mod client;
 pub mod dialect;
 pub mod echo;
@@ -23,10 +24,12 @@ mod capabilities;
 mod error;
 mod release;
 mod reply;
+mod sample;
 mod schema;
 mod secret;
 mod status;
 mod tool;
+mod weight;
 
 pub use capabilities::{Capabilities, Replay};
 pub use error::{AdcpError, ErrorClass, Recovery};

@@ -10,7 +10,7 @@ use jsonschema::{Draft, PatternCache, ValidationError, Validator, error::Validat
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
-use crate::{Release, json::escape_pointer};
+use crate::{Release, json::escape_pointer, sample::first_faults};
 
 const MAX_VIOLATIONS: usize = 20;
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -52,13 +52,15 @@ impl Schema {
         if validator.is_valid(value) {
             return Ok(());
         }
-        let mut violations = Vec::new();
-        for error in validator.iter_errors(value).take(MAX_VIOLATIONS) {
-            explain(&error, &mut violations);
-        }
-        violations.dedup();
-        violations.truncate(MAX_VIOLATIONS);
-        Err(violations)
+        Err(first_faults(value, |part| {
+            let mut violations = Vec::new();
+            for error in validator.iter_errors(part).take(MAX_VIOLATIONS) {
+                explain(&error, &mut violations);
+            }
+            violations.dedup();
+            violations.truncate(MAX_VIOLATIONS);
+            violations
+        }))
     }
 
     /// The schema as one self-contained document.

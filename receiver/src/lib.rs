@@ -89,7 +89,7 @@ async fn receive(State((ledger, intake)): State<(Ledger, Intake)>, request: Requ
     {
         return answer(receipt);
     }
-    let received = match intake.read(body).await {
+    let received = match intake.read_for(if needs_room { route.agent_id } else { "" }, body).await {
         Ok(received) => received,
         Err(Rejection::Busy) => return refuse(StatusCode::SERVICE_UNAVAILABLE, "busy"),
         Err(rejection) => return refuse(rejection.status(), "body_refused"),

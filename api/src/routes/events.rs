@@ -66,7 +66,7 @@ struct Claimed<'a> {
 async fn claim_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
     let caller = auth.acting_as(Role::Buyer)?;
     Params::none(&uri)?;
-    let (Claim { limit, wait }, _room) = app.read(&caller, body).await?;
+    let (Claim { limit, wait }, _) = app.read(&caller, body).await?;
     let limit = limit.map_or(DEFAULT_CLAIM, usize::from);
     let wait = patience(wait.unwrap_or_default())
         .ok_or_else(|| Error::invalid("/wait", "must be a number of seconds from 0"))?;

@@ -61,14 +61,13 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
 async fn put_operation(State(app): State<App>, auth: Auth, Steps(id): Steps, request: Request) -> Reply {
     let (head, body) = request.into_parts();
     let (caller, patience) = (auth.acting_as(Role::Buyer)?, Params::read(&head.uri, Params::wait)?);
-    let (body, _room) = app.read_json(&caller, body).await?;
+    let (body, room) = app.read_json(&caller, body).await?;
     let mut new = operation_from_value(body)?;
     new.traceparent = head.headers.get("traceparent").and_then(|it| it.to_str().ok()).map(Into::into);
     drop(head);
     let span =
         tracing::info_span!("put", operation = id, tenant = caller.tenant, traceparent = new.traceparent);
-    let submit = app.ledger.submit_until(&caller, &id, new, patience, app.shutdown.cancelled());
-    let staged = submit.instrument(span).await?;
+    let staged = app.submit(caller, id, new, room, patience).instrument(span).await?;
     Ok(json(if staged.created { StatusCode::CREATED } else { StatusCode::OK }, &staged.operation))
 }
 
@@ -148,7 +147,7 @@ async fn dispatch_operation(
     body: Body,
 ) -> Reply {
     let (caller, patience) = (auth.acting_as(Role::Buyer)?, Params::read(&uri, Params::wait)?);
-    let (body, _room) = app.read::<Dispatch>(&caller, body).await?;
+    let (body, _) = app.read::<Dispatch>(&caller, body).await?;
     let operation = app.ledger.dispatch(&caller, &id, body.governance_context.as_deref()).await?;
     ok(&app.follow(&caller, operation, patience).await)
 }
@@ -227,8 +226,9 @@ async fn resume_operation(
     body: Body,
 ) -> Reply {
     let (caller, patience) = (auth.caller()?, Params::read(&uri, Params::wait)?);
-    let (body, _room) = app.read::<Resume>(&caller, body).await?;
+    let (body, room) = app.read::<Resume>(&caller, body).await?;
     let operation = app.ledger.resume(&caller, &id, &body.token, body.input).await?;
+    drop(room);
     Ok(json(StatusCode::ACCEPTED, &app.follow(&caller, operation, patience).await))
 }
 

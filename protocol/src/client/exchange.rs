@@ -15,7 +15,11 @@ use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 
 use super::{EventStream, extract, redact};
-use crate::{AdcpError, Failure, Reply, json, net};
+use crate::{
+    AdcpError, Failure, Reply,
+    budget::{self, PARSED, Party, REPLIES, Room},
+    json, net,
+};
 
 /// The limit on an agent card, a token response and the body of an HTTP error.
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -86,6 +90,7 @@ impl Exchange<'_> {
             return Err(broken("it does not carry our request's id".into(), None, &[]));
         }
         if let Some(struck) = self.without_token(&raw) {
+            drop(message);
             (message, raw) = (json::parse(&struck).unwrap_or_default(), struck);
         }
         match (extract::take(&mut message, "result"), &message["error"]) {
@@ -96,16 +101,22 @@ impl Exchange<'_> {
     }
 
     /// Only this exchange knows an OAuth token, so an echo of it goes no further. A short one could be part of an id.
-    fn without_token(&self, raw: &[u8]) -> Option<Bytes> {
-        crate::echo::strike(raw, self.secret.filter(|token| token.len() >= 16)?)
+    fn without_token(&self, raw: &Bytes) -> Option<Bytes> {
+        let struck = crate::echo::strike(raw, self.secret.filter(|token| token.len() >= 16)?)?;
+        Some(budget::keeping(struck, raw.clone()))
     }
 
     async fn read_stream(&self, mut response: Response) -> Result<(Bytes, Value), Failure> {
         let mut events = EventStream::new(json::MAX_BYTES);
+        let (mut room, mut arrived) = (Room::default(), 0);
         let too_large = |error: super::EventTooLarge| broken(error.to_string(), None, &[]);
         while let Some(chunk) = response.chunk().await.map_err(|error| lost(redact::cause(error)))? {
+            arrived += chunk.len();
+            REPLIES.cover(Party::current(), &mut room, arrived.min(json::MAX_BYTES), json::MAX_BYTES).await;
             let mut chunk = &chunk[..];
             while let Some(raw) = events.next_event(&mut chunk).map_err(too_large)? {
+                let raw = ready_to_parse(raw).await?;
+                (room, arrived) = (Room::default(), chunk.len());
                 let message = json::parse(&raw).unwrap_or_default();
                 if self.has_our_id(&message) && message.get("method").is_none() {
                     tokio::spawn(tokio::time::timeout(LINGER, async move { response.chunk().await }));
@@ -128,7 +139,7 @@ impl Exchange<'_> {
             let challenge = text(response.headers(), "www-authenticate").unwrap_or_default();
             return Err(Failure::Unauthenticated(self.describe("HTTP 401", challenge.as_bytes())));
         }
-        let raw = net::read_capped(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
+        let raw = read_body(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
         let raw = self.without_token(&raw).unwrap_or(raw);
         let mut body = json::parse(&raw).unwrap_or_default();
         let detail = self.describe(&format!("HTTP {status}"), &raw);
@@ -245,11 +256,35 @@ pub(super) async fn fetch(request: RequestBuilder, timeout: Duration) -> Result<
     Ok((status, body))
 }
 
+/// Reads a body no faster than there is room for it.
+async fn read_body(mut response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
+    let declared = response.content_length().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+    let (mut body, mut room) = (Vec::new(), Room::default());
+    let mut needed = declared.unwrap_or(0);
+    while needed <= max_bytes {
+        REPLIES.cover(Party::current(), &mut room, needed, declared.unwrap_or(max_bytes)).await;
+        body.reserve(needed - body.len());
+        match response.chunk().await.map_err(|error| lost(redact::cause(error)))? {
+            Some(chunk) => body.extend_from_slice(&chunk),
+            None => return ready_to_parse(body.into()).await,
+        }
+        needed = needed.max(body.len());
+    }
+    Err(broken(json::JsonError::TooLarge.to_string(), None, &[]))
+}
+
+/// The same bytes, which from now on keep the room that working on them takes. A reply is held in two forms
+/// while it is read, so it may weigh half as much as another document.
+async fn ready_to_parse(raw: Bytes) -> Result<Bytes, Failure> {
+    let weight = 2 * json::weight(&raw);
+    if weight > json::MAX_WEIGHT {
+        return Err(broken(json::JsonError::TooHeavy.to_string(), None, &raw));
+    }
+    Ok(PARSED.take(Party::current(), budget::cost(raw.len(), weight)).await.keep_with(raw))
+}
+
 async fn read_json(response: Response) -> Result<(Bytes, Value), Failure> {
-    let raw = net::read_capped(response, json::MAX_BYTES).await.map_err(|error| match error {
-        net::FetchError::TooLarge(_) => broken(json::JsonError::TooLarge.to_string(), None, &[]),
-        error => lost(error.to_string()),
-    })?;
+    let raw = read_body(response, json::MAX_BYTES).await?;
     match json::parse(raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw)) {
         Ok(message) => Ok((raw, message)),
         Err(error) => Err(broken(format!("it is not valid JSON: {error}"), None, &raw)),
