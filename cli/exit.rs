@@ -41,7 +41,9 @@ impl Exit {
             | Error::IdempotencyKeyTaken
             | Error::Conflict { .. } => Self::Conflict,
             Error::NotFound | Error::Forbidden(_) => Self::Denied,
-            Error::Unavailable(_) | Error::Database(_) | Error::NotMigrated => Self::Unavailable,
+            Error::Unavailable(_) | Error::Contended(_) | Error::Database(_) | Error::NotMigrated => {
+                Self::Unavailable
+            }
             _ => Self::Failure,
         }
     }

@@ -24,7 +24,7 @@ select w.operation, substring(o.binding from '"endpoint": ?"([0-9a-f-]{36})"')::
        w.version, w.media_buy_id, w.seller, w.tenant, w.status,
        jsonb_strip_nulls(coalesce(w.document, '{}')::jsonb - 'currency' || jsonb_build_object(
            'status', w.status, 'budget', jsonb_build_object('currency', w.document::jsonb -> 'currency')))::text
-from watches w join operations o on o.key = w.operation;
+from watches w join format_1_operations o on o.key = w.operation;
 
 drop table watches;
 

@@ -1,14 +1,39 @@
-drop function write;
-drop type settlement;
+-- The one function that changes operations.
 
-create type settlement as (key uuid, tenant text, seller text, state text);
+-- The rows that `write` takes. Each begins with the key of the operation whose decision it is part of.
+create type new_operation as (
+    key uuid, created_at timestamptz, tenant text, id text, principal text, seller text, tool text, account text,
+    natural_key text, purchase_order_ref text, follows uuid, request_key_digest uuid, binding text,
+    secrets bytea, request bytea, request_secrets bytea);
+-- Where an operation stands afterwards. `entries` and `evidence` are history that rides on its row.
+create type decision as (
+    key uuid, version integer, decided_at timestamptz, tenant text, principal text, seller text, tool text,
+    account text, state text, due_at timestamptz, settled_at timestamptz, disputed boolean, media_buy_id text,
+    document text, continuation bytea, result bytea, latest bytea, entries text, evidence bytea);
+-- The version that a decision was made from.
+create type expectation as (key uuid, version integer, is_settled boolean);
+create type permit as (key uuid, account uuid);
+create type replay_key as (key uuid, id uuid, body uuid, scope uuid, expires_at timestamptz);
+create type history_row as (key uuid, version integer, at timestamptz, entries text, evidence bytea);
+-- What few decisions do. A null leaves things as they are.
+create type side_effect as (key uuid, request bytea, contested boolean, account uuid, backoff_until timestamptz);
+
+create function with_decision(history history_part[], d decision) returns history_part[]
+language sql immutable
+return case when d.entries is null then history
+            else history || row(d.version, d.decided_at, d.entries, d.evidence)::history_part end;
 
 -- Commits a batch of decisions, at most one per operation. Each is written whole or not at all: one
 -- that cannot be is named in `refused`, with the matching entry of `reasons`. An empty list is null.
+--
+-- A decision is in one of four lists: `opened` for a new operation, `moved` for one that stays open,
+-- `settled` for one that settles now, and `amended` for one that had settled before.
 create function write(
     tolerance interval, first_decided timestamptz, last_decided timestamptz,
-    staged new_operation[], firsts decision[], moves decision[], permits permit[], new_fences fence[],
-    new_entries entry[], events event[], settlements settlement[], side_effects side_effect[], buys buy_write[],
+    staged new_operation[], expected expectation[],
+    opened decision[], moved decision[], settled decision[], amended decision[],
+    permits permit[], used_keys replay_key[], history_rows history_row[], side_effects side_effect[],
+    events event[], buys buy_write[],
     out now timestamptz, out refused uuid[], out reasons text[]
 )
 language plpgsql
@@ -24,26 +49,57 @@ as $$
 declare
     started timestamptz := clock_timestamp();
     synchronous text := commit_synchronously();
+    known_keys uuid[] := '{}';
     written uuid[];
-    fenced uuid[];
     lost uuid[];
 begin
-    -- A decision made by a stale clock, or a send to an account that is held back, must be made again.
+    -- Step 1: checks, which write nothing.
+
+    -- A decision made by a stale clock, or a send to an account that is backed off, must be made again.
     refused := '{}';
     if first_decided < started - tolerance or last_decided > started + tolerance then
-        refused := array(select d.key from unnest(firsts || moves) d
+        refused := array(select d.key from unnest(opened || moved || settled || amended) d
                          where d.decided_at not between started - tolerance and started + tolerance);
     end if;
     if permits is not null then
-        refused := refused || array(select p.key from unnest(permits) p join holdbacks h using (account)
-                                    where h.until > started);
+        refused := refused || array(select p.key from unnest(permits) p join backoffs b using (account)
+                                    where b.until > started);
     end if;
     reasons := array_fill('moved'::text, array[cardinality(refused)]);
 
+    -- A nonce counts once. A delivery key may come again, but only with the same body.
+    if used_keys is not null then
+        known_keys := array(select k.id from unnest(used_keys) u join replay_keys k using (id));
+        if known_keys <> '{}' then
+            select refused || array_agg(clash.key), reasons || array_agg(clash.reason) into refused, reasons
+            from (select u.key, case when bool_or(u.body is null) then 'replayed' else 'rebound' end as reason
+                  from unnest(used_keys) u join replay_keys k using (id)
+                  where u.body is null or u.body <> k.body
+                  group by u.key) clash;
+        end if;
+    end if;
+
+    -- Step 2: each operation's own row is won or lost. Rows are locked in the order of their keys.
+
+    if expected is not null then
+        lost := array(
+            select e.key from unnest(expected) e
+            where case when e.key = any (refused) then false
+                       when e.is_settled then e.version is distinct from
+                           (select s.version from settlements s where s.key = e.key for no key update)
+                       else e.version is distinct from
+                           (select o.version from open_operations o where o.key = e.key for update) end);
+        if lost <> '{}' then
+            refused := refused || lost;
+            reasons := reasons || array_fill('moved'::text, array[cardinality(lost)]);
+        end if;
+    end if;
+
     if staged is not null then
         with inserted as (
-            insert into operations (key, tenant, id, seller, natural_key, follows, request_key_digest,
-                                    purchase_order_ref, created_at, binding, secrets, request)
+            insert into operations (key, created_at, tenant, id, principal, seller, tool, account, natural_key,
+                                    purchase_order_ref, follows, request_key_digest, binding,
+                                    secrets, request, request_secrets)
             select * from unnest(staged) n
             where n.key <> all (refused)
               and (n.follows is null or not exists (
@@ -64,81 +120,73 @@ begin
             where n.key = any (lost) and (o.id, o.tenant) = (n.id, n.tenant)
             for key share of o;
         end if;
-
-        insert into states (key, version, tenant, seller, tool, state, due_at, settled_at, disputed, media_buy_id, document)
-        select d.key, 1, d.tenant, d.seller, d.tool, d.state, d.due_at, d.settled_at, d.disputed, d.media_buy_id, d.document
-        from unnest(firsts) d where d.key <> all (refused);
     end if;
 
-    if new_fences is not null then
-        with inserted as (
-            insert into fences (id, body, expires_at)
-            select f.id, f.body, f.expires_at from unnest(new_fences) f where f.key <> all (refused)
-            on conflict do nothing
-            returning id)
-        select array(select id from inserted) into fenced;
+    -- Step 3: the writes of those not refused. Losing a race here raises, and each decision is tried again alone.
 
-        -- A nonce counts once. A delivery key may come again, but only with the same body.
-        if cardinality(fenced) < cardinality(new_fences) then
-            select refused || array_agg(clash.key), reasons || array_agg(clash.reason) into refused, reasons
-            from (select f.key, case when bool_or(f.body is null) then 'replayed' else 'rebound' end as reason
-                  from unnest(new_fences) f
-                  where f.id <> all (fenced) and f.key <> all (refused)
-                    and (f.body is null or f.body <> (select e.body from fences e where e.id = f.id))
-                  group by f.key) clash;
-        end if;
+    if opened is not null then
+        insert into open_operations (key, due_at, young_until, version, disputed, tenant, principal, seller, tool,
+                                     account, state, media_buy_id, document, continuation, history)
+        select d.key, d.due_at, nullif(greatest(least(d.due_at, started + interval '10 seconds'), started), started),
+               d.version, d.disputed, d.tenant, d.principal, d.seller, d.tool,
+               d.account, d.state, d.media_buy_id, d.document, d.continuation, with_decision(null, d)
+        from unnest(opened) d where d.key <> all (refused);
     end if;
 
-    if moves is not null then
-        with updated as (
-            update states s
-            set version = s.version + 1, state = d.state, due_at = d.due_at, settled_at = d.settled_at,
-                disputed = d.disputed, media_buy_id = d.media_buy_id, document = d.document,
-                continuation = d.continuation, result = coalesce(d.result, s.result),
-                latest = coalesce(d.latest, s.latest)
-            from unnest(moves) d
-            where s.key = d.key and s.version = d.version and d.key <> all (refused)
-            returning s.key)
-        select array(select key from updated) into written;
-
-        if cardinality(written) < cardinality(moves) then
-            lost := array(select key from unnest(moves) except select unnest(written || refused));
-            refused := refused || lost;
-            reasons := reasons || array_fill('moved'::text, array[cardinality(lost)]);
-        end if;
+    if moved is not null then
+        update open_operations o
+        set version = d.version, state = d.state, due_at = d.due_at, disputed = d.disputed,
+            media_buy_id = d.media_buy_id, document = d.document, continuation = d.continuation,
+            history = with_decision(o.history, d)
+        from unnest(moved) d where o.key = d.key and d.key <> all (refused);
     end if;
 
-    if cardinality(fenced) > 0 then
-        if cardinality(refused) > 0 then
-            lost := array(select f.id from unnest(new_fences) f where f.key = any (refused) and f.id = any (fenced));
-            delete from fences where id = any (lost);
-            fenced := array(select unnest(fenced) except select unnest(lost));
-        end if;
-        insert into fence_tallies (scope, is_nonce, expires_at, n)
-        select f.scope, f.body is null, max(f.expires_at), count(*) from unnest(new_fences) f
-        where cardinality(fenced) = cardinality(new_fences) or f.id = any (fenced)
-        group by 1, 2;
-    end if;
+    if settled is not null then
+        insert into settlements (key, settled_at, due_at, version, facet, disputed, tenant, seller, tool, state,
+                                 media_buy_id, document, continuation, result, latest, history)
+        select d.key, d.settled_at, d.due_at, d.version,
+               coalesce((select f.id from facets f
+                         where (f.tenant, f.seller, f.account, f.principal, f.tool, f.state)
+                             = (d.tenant, d.seller, d.account, d.principal, d.tool, d.state) limit 1),
+                        add_facet(d.tenant, d.principal, d.seller, d.tool, d.account, d.state)),
+               d.disputed, d.tenant, d.seller, d.tool, d.state, d.media_buy_id, d.document, d.continuation,
+               d.result, d.latest, with_decision(o.history, d)
+        from unnest(settled) d left join open_operations o on o.key = d.key
+        where d.key <> all (refused);
 
-    if new_entries is not null then
-        insert into history (key, version, at, entries, evidence)
-        select * from unnest(new_entries) e where e.key <> all (refused);
-    end if;
+        delete from open_operations o using unnest(settled) d where o.key = d.key and d.key <> all (refused);
 
-    if events is not null then
-        insert into outbox (created_at, due_at, tenant, id, type, subject, body)
-        select started, started, e.tenant, e.id, e.type, e.subject, e.body
-        from unnest(events) e where e.key <> all (refused);
-    end if;
-
-    if buys is not null then
-        perform write_media_buys(buys, refused, started);
-    end if;
-
-    if settlements is not null then
         insert into settlement_tallies (hour, n, tenant, seller, state)
-        select date_trunc('hour', started, 'UTC'), count(*), t.tenant, t.seller, t.state
-        from unnest(settlements) t where t.key <> all (refused) group by 3, 4, 5;
+        select date_trunc('hour', started, 'UTC'), count(*), d.tenant, d.seller, d.state
+        from unnest(settled) d where d.key <> all (refused) group by 3, 4, 5;
+    end if;
+
+    if amended is not null then
+        update settlements s
+        set version = d.version, due_at = d.due_at, disputed = d.disputed, media_buy_id = d.media_buy_id,
+            document = d.document, continuation = d.continuation, result = coalesce(d.result, s.result),
+            latest = coalesce(d.latest, s.latest)
+        from unnest(amended) d where s.key = d.key and d.key <> all (refused);
+
+        insert into revisits (key, changed_at)
+        select d.key, started from unnest(amended) d, settlements s, chores c
+        where s.key = d.key and c.name = 'operations' and (s.settled_at, s.key) <= (c.at, c.key)
+          and d.key <> all (refused)
+        on conflict (key) do update set changed_at = excluded.changed_at;
+    end if;
+
+    if history_rows is not null then
+        insert into history (key, version, at, entries, evidence)
+        select * from unnest(history_rows) h where h.key <> all (refused);
+    end if;
+
+    if used_keys is not null then
+        with fresh as (
+            select * from unnest(used_keys) u where u.key <> all (refused) and u.id <> all (known_keys)),
+        inserted as (
+            insert into replay_keys (id, body, expires_at) select f.id, f.body, f.expires_at from fresh f)
+        insert into replay_key_tallies (scope, is_nonce, expires_at, n)
+        select f.scope, f.body is null, max(f.expires_at), count(*) from fresh f group by 1, 2;
     end if;
 
     if side_effects is not null then
@@ -149,16 +197,21 @@ begin
         from unnest(side_effects) e
         where o.key = e.key and e.key <> all (refused) and (e.request is not null or e.contested is not null);
 
-        insert into holdbacks as h (account, until)
-        select e.account, max(e.held_until) from unnest(side_effects) e
-        where e.held_until is not null and e.key <> all (refused)
+        insert into backoffs as b (account, until)
+        select e.account, max(e.backoff_until) from unnest(side_effects) e
+        where e.backoff_until is not null and e.key <> all (refused)
         group by 1 order by 1
-        on conflict (account) do update set until = greatest(h.until, excluded.until);
+        on conflict (account) do update set until = greatest(b.until, excluded.until);
+    end if;
 
-        insert into revisits (key, changed_at)
-        select e.key, started from unnest(side_effects) e, chores c
-        where c.name = 'operations' and (e.was_settled_at, e.key) <= (c.at, c.key) and e.key <> all (refused)
-        on conflict (key) do update set changed_at = excluded.changed_at;
+    if events is not null then
+        insert into outbox (created_at, due_at, tenant, id, type, subject, body)
+        select started, started, e.tenant, e.id, e.type, e.subject, e.body
+        from unnest(events) e where e.key <> all (refused);
+    end if;
+
+    if buys is not null then
+        perform write_media_buys(buys, refused, started);
     end if;
 
     now := clock_timestamp();

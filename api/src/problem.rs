@@ -79,7 +79,7 @@ impl From<Error> for Problem {
             | Error::NaturalKeyHeld { .. }
             | Error::IdempotencyKeyTaken
             | Error::Conflict { .. } => StatusCode::CONFLICT,
-            Error::Unavailable(_) | Error::Database(_) | Error::NotMigrated => {
+            Error::Unavailable(_) | Error::Contended(_) | Error::Database(_) | Error::NotMigrated => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,

@@ -161,6 +161,8 @@ impl Params {
             state: self.typed("state", states, State::parse)?,
             seller: self.text("seller"),
             tool: self.text("tool"),
+            staged_by: self.text("staged_by"),
+            account: self.text("account"),
             natural_key: self.text("natural_key"),
             media_buy_id: self.text("media_buy_id"),
             purchase_order_ref: self.text("purchase_order_ref"),

@@ -272,7 +272,7 @@ impl Deployment<'_> {
     /// Moves the batch's next polls or readbacks to the time that an SQL expression gives, as waiting would.
     pub async fn make_due(&self, batch: &Batch, when: &str) -> Result<()> {
         let update = format!(
-            "update @.states s
+            "update @.open_operations s
              set due_at = {when}, document = (document::jsonb || jsonb_build_object('next_try', now()))::text
              from @.operations o where o.key = s.key and {}",
             batch.in_column("o.id")
@@ -329,7 +329,7 @@ impl Deployment<'_> {
         let Library { ledger, caller } = self.library()?;
         for id in [0, batch.count / 2, batch.count - 1].map(|n| batch.id(n)) {
             ensure!(ledger.get(&caller, &id).await?.result.is_some(), "{id} has no result");
-            let history = ledger.history(&caller, &id).await?;
+            let history = ledger.queries().history(&caller, &id).await?;
             ensure!(history.iter().any(|item| item.evidence_sha256.is_some()), "{id} has no evidence");
         }
         Ok(())

@@ -53,7 +53,7 @@ async fn full(deployment: &mut Deployment<'_>, empty: &[Figure]) -> Result<()> {
     deployment.execute("vacuum analyze").await?;
     deployment.execute("checkpoint").await?;
 
-    let live_nonces = "select count(*) from @.fences where body is null and expires_at > now()";
+    let live_nonces = "select count(*) from @.replay_keys where body is null and expires_at > now()";
     fill_nonces(deployment, nonces).await?;
     for before in empty {
         spread(deployment, &waiting, 0).await?;
@@ -108,7 +108,7 @@ async fn fill_waiting(deployment: &Deployment<'_>, count: usize) -> Result<Batch
     let batch = Batch::new("manual", count);
     deployment.library()?.dispatch(&batch).await?;
     deployment.check_state(&batch, State::Submitted).await?;
-    let age = "update @.states set document = (document::jsonb || jsonb_build_object('created_at', now() - interval '1 day'))::text
+    let age = "update @.open_operations set document = (document::jsonb || jsonb_build_object('created_at', now() - interval '1 day'))::text
                where state = 'submitted'";
     deployment.execute(age).await?;
     let Library { ledger, caller } = deployment.library()?;
@@ -130,7 +130,7 @@ async fn spread(deployment: &Deployment<'_>, waiting: &Batch, from: usize) -> Re
     deployment
         .make_due(waiting, &format!("now() + make_interval(secs => {from} + random() * {POLL_SECONDS})"))
         .await?;
-    deployment.execute("vacuum analyze @.states").await
+    deployment.execute("vacuum analyze @.open_operations").await
 }
 
 /// `serve` with no caller, first with nothing due and then polling as the default timings have it.

@@ -111,7 +111,7 @@ impl Show {
         let operation = session.ledger.wait(&caller, &self.id, patience.unwrap_or_default()).await?;
         out.operation(&operation)?;
         if self.history {
-            let items = session.ledger.history(&caller, &self.id).await?;
+            let items = session.ledger.queries().history(&caller, &self.id).await?;
             if !out.json {
                 out.line("")?;
             }
@@ -124,7 +124,7 @@ impl Show {
 impl History {
     pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
         let session = Session::open(global).await?;
-        out.history(&session.ledger.history(&session.caller()?, &self.id).await?, self.evidence)?;
+        out.history(&session.ledger.queries().history(&session.caller()?, &self.id).await?, self.evidence)?;
         Ok(Exit::Success)
     }
 }

@@ -35,7 +35,7 @@ pub fn jwks(global: &Global, out: &Output) -> anyhow::Result<Exit> {
 
 pub async fn reseal(global: &Global, out: &Output) -> anyhow::Result<Exit> {
     let database = Database::open(&Config::load(&global.config)?, Keys::Needed, None).await?;
-    let resealed = database.ledger.reseal().await?;
+    let resealed = database.ledger.admin().reseal().await?;
     let sentence = format!("Moved {} to the first ledger key.", count(resealed, "row"));
     out.either(&json!({ "resealed": resealed }), sentence)?;
     Ok(Exit::Success)

@@ -23,6 +23,12 @@ pub struct List {
     /// Of this AdCP tool
     #[arg(long)]
     tool: Option<String>,
+    /// Staged by this principal
+    #[arg(long, value_name = "PRINCIPAL")]
+    staged_by: Option<String>,
+    /// For the account with this id
+    #[arg(long, value_name = "ID")]
+    account: Option<String>,
     /// Under this natural key
     #[arg(long, value_name = "KEY")]
     natural_key: Option<String>,
@@ -95,6 +101,8 @@ impl List {
             state: self.state,
             seller: self.seller,
             tool: self.tool,
+            staged_by: self.staged_by,
+            account: self.account,
             natural_key: self.natural_key,
             media_buy_id: self.media_buy_id,
             purchase_order_ref: self.purchase_order_ref,
@@ -105,7 +113,7 @@ impl List {
         };
         let fetch = async |cursor, limit| {
             (filter.cursor, filter.limit) = (cursor, Some(limit));
-            let page = session.ledger.list(&tenants, &filter).await?;
+            let page = session.ledger.queries().list(&tenants, &filter).await?;
             Ok((page.items, page.next_cursor))
         };
         self.paging.print(out, fetch).await?;

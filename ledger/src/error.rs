@@ -48,7 +48,10 @@ pub enum Error {
     /// The database or the authorizer cannot be reached. A write may have been committed: repeat the call, which is safe.
     #[error("unavailable: {0}")]
     Unavailable(String),
-    /// The database refused a statement, and nothing was written.
+    /// The database rolled the change back, because it lost a race or the server is short of something. Repeat the call.
+    #[error("the database could not commit just now: {0}")]
+    Contended(String),
+    /// The database refused a statement, and nothing was written. It will refuse it again until the cause is put right.
     #[error("the database refused: {0}")]
     Database(String),
     /// The schema is missing or older than this release.
@@ -78,7 +81,7 @@ impl Error {
             Self::NotFound => "not_found",
             Self::Forbidden(_) => "forbidden",
             Self::Conflict { .. } => "conflict",
-            Self::Unavailable(_) | Self::Database(_) => "unavailable",
+            Self::Unavailable(_) | Self::Contended(_) | Self::Database(_) => "unavailable",
             Self::NotMigrated => "not_migrated",
             Self::Unreadable(_) => "unreadable",
             Self::Config(_) => "misconfigured",
@@ -87,7 +90,7 @@ impl Error {
 
     /// Whether the same call may succeed in a moment.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Database(_))
+        matches!(self, Self::Unavailable(_) | Self::Contended(_))
     }
 }
 
@@ -108,13 +111,18 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         const MISSING: [SqlState; 3] =
             [SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION];
-        match error.code() {
-            Some(code) if MISSING.contains(code) => Self::NotMigrated,
+        let Some(code) = error.code() else { return Self::Unavailable(describe(&error)) };
+        let is_among = |classes: &[&str]| classes.iter().any(|class| code.code().starts_with(class));
+        if MISSING.contains(code) {
+            Self::NotMigrated
+        } else if is_among(&["08", "57P", "25006"]) {
             // Connection trouble, a shutdown or a demoted primary: the connection is of no more use.
-            Some(code) if !["08", "57P", "25006"].iter().any(|class| code.code().starts_with(class)) => {
-                Self::Database(describe(&error))
-            }
-            _ => Self::Unavailable(describe(&error)),
+            Self::Unavailable(describe(&error))
+        } else if is_among(&["40", "23505", "55P03", "57014", "53", "58"]) {
+            // A deadlock, a key that another commit took, a timeout, or a lack of disk or memory.
+            Self::Contended(describe(&error))
+        } else {
+            Self::Database(describe(&error))
         }
     }
 }

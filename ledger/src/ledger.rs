@@ -12,7 +12,7 @@ use crate::{
     operations::waiting::Waiters,
     sellers::peers::Peers,
     store::vault::Vault,
-    store::{Database, Store},
+    store::{Database, Find, Store, snapshot::Snapshot},
 };
 
 /// How to reach the database, and the settings that all of a deployment's processes share.
@@ -81,7 +81,7 @@ pub struct Ledger(Arc<Shared>);
 #[doc(hidden)]
 pub struct Shared {
     pub(crate) store: Store,
-    pub(crate) vault: Vault,
+    pub(crate) vault: Arc<Vault>,
     pub(crate) authorizer: Arc<dyn Authorizer>,
     pub(crate) peers: Peers,
     pub(crate) waiters: Waiters,
@@ -110,10 +110,10 @@ impl Ledger {
             return Err(Error::Config("the lease must be at least 100ms".into()));
         }
         let metrics = Metrics::default();
-        let vault = Vault::new(&options.keys)?;
+        let vault = Arc::new(Vault::new(&options.keys)?);
         let db = Database::new(&options.database_url, &options.schema, options.pool_size, metrics.clone())?;
         Ok(Self(Arc::new(Shared {
-            store: Store::new(db),
+            store: Store::new(db, vault.clone()),
             vault,
             authorizer,
             peers: Peers::default(),
@@ -154,6 +154,10 @@ impl Ledger {
         let digest =
             crate::rules::machine::Digest::of(&parts.iter().map(|part| part.as_bytes()).collect::<Vec<_>>());
         self.vault.seed(&digest.0)
+    }
+
+    pub(crate) async fn load(&self, find: Find, with_request: bool) -> Result<Snapshot, Error> {
+        self.store.load(find, with_request).await
     }
 
     /// How long a lease lasts between renewals.

@@ -27,7 +27,7 @@
 #[doc(hidden)]
 pub mod failpoint;
 #[doc(hidden)]
-pub mod restraint;
+pub mod pacing;
 
 #[doc(hidden)]
 pub mod rules;
@@ -35,6 +35,7 @@ pub mod rules;
 mod admin;
 mod error;
 mod events;
+mod json;
 mod ledger;
 mod media_buys;
 mod metrics;
@@ -49,6 +50,7 @@ pub use rust_decimal::Decimal;
 pub use tokio_postgres;
 
 pub use self::{
+    admin::Admin,
     admin::doctor::{Finding, Health},
     admin::prune::Chore,
     error::Error,
@@ -60,6 +62,7 @@ pub use self::{
     operations::callbacks::{Receipt, Route},
     operations::dispatch::Permit,
     operations::stage::Staged,
+    queries::Queries,
     queries::history::HistoryItem,
     queries::list::{Filter, Page},
     queries::overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},

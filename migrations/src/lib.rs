@@ -13,5 +13,11 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0003_retention.sql")
     ),
     include_str!("../0004_lists.sql"),
-    concat!(include_str!("../0005_media_buys.sql"), include_str!("../0005_write.sql")),
+    concat!(
+        include_str!("../0005_operations.sql"),
+        include_str!("../0005_media_buys.sql"),
+        include_str!("../0005_lists.sql"),
+        include_str!("../0005_retention.sql"),
+        include_str!("../0005_write.sql")
+    ),
 ];

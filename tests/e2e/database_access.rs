@@ -164,7 +164,7 @@ async fn the_ledger_runs_over_tls_with_only_the_documented_grants() {
     as_app("insert into adcp_ledger.later default values").await.unwrap();
     for forbidden in [
         "create table adcp_ledger.mine ()",
-        "alter table adcp_ledger.states add column mine text",
+        "alter table adcp_ledger.settlements add column mine text",
         "drop table adcp_ledger.history",
         "truncate adcp_ledger.history",
         "drop function adcp_ledger.write",
@@ -195,9 +195,9 @@ async fn the_ledger_runs_over_tls_with_only_the_documented_grants() {
     world.ledger.restored().await.unwrap();
     let mut rotated = world.options.clone();
     rotated.keys.insert(0, LedgerKey::generate());
-    assert!(Ledger::new(rotated, world.directory.clone()).unwrap().reseal().await.unwrap() > 0);
+    assert!(Ledger::new(rotated, world.directory.clone()).unwrap().admin().reseal().await.unwrap() > 0);
     for chore in Chore::ROUTINE.into_iter().chain([Chore::Operations(Duration::ZERO)]) {
-        world.ledger.prune(chore).await.unwrap();
+        world.ledger.admin().prune(chore).await.unwrap();
     }
     let listening =
         "select from pg_stat_activity join pg_stat_ssl using (pid) where ssl and query like 'listen%'";

@@ -75,7 +75,7 @@ async fn the_winner_and_its_event_commit_together_or_not_at_all() {
     world.sql("alter table @.outbox add constraint broken check (false)").await;
     assert_eq!(world.sandbox.send(&callback).await.unwrap(), 503);
     assert!(world.get("manual-1").await.is(State::Submitted));
-    assert_eq!(world.sql("select count(*) from @.fences").await, "0");
+    assert_eq!(world.sql("select count(*) from @.replay_keys").await, "0");
 
     world.sql("alter table @.outbox drop constraint broken").await;
     assert_eq!(world.sandbox.send(&callback).await.unwrap(), 200);
@@ -236,9 +236,9 @@ async fn the_winners_evidence_is_kept_whole_in_less_room_than_its_result() {
     world.sandbox.finish_silently("manual-1", Outcome::Completed).unwrap();
     let callback = world.sandbox.callback("manual-1").unwrap();
     assert_eq!(world.sandbox.send(&callback).await.unwrap(), 200);
-    let history = world.ledger.history(&world.buyer, "manual-1").await.unwrap();
+    let history = world.ledger.queries().history(&world.buyer, "manual-1").await.unwrap();
     let evidence = history.iter().rev().find_map(|item| item.evidence.as_ref()).unwrap();
     assert_eq!(evidence["result"], callback.body["result"]);
-    let sizes = "select length(evidence) < length(result) from @.history join @.states using (key, version)";
+    let sizes = "select length(evidence) < length(result) from @.settlements s, unnest(s.history) h where h.version = s.version";
     assert_eq!(world.sql(sizes).await, "t");
 }

@@ -34,8 +34,8 @@ fn timeless() -> Setup {
 async fn read_all(world: &World) -> Value {
     let World { ledger, buyer, .. } = world;
     let mut all = json!({});
-    for listed in ledger.list(&Tenants::All, &Filter::default()).await.unwrap().items {
-        let mut history = ledger.history(buyer, &listed.id).await.unwrap();
+    for listed in ledger.queries().list(&Tenants::All, &Filter::default()).await.unwrap().items {
+        let mut history = ledger.queries().history(buyer, &listed.id).await.unwrap();
         history.iter_mut().for_each(|item| item.evidence = None);
         all[&listed.id] = json!({"operation": world.get(&listed.id).await, "history": history});
     }
@@ -212,6 +212,6 @@ async fn the_first_format_is_opened_read_in_full_and_carried_on_from() {
         ledger.resolve(&operator, "double_book-1", adcp_ledger_core::Outcome::Reviewed, None, "Refunded.");
     assert!(!reviewed.await.unwrap().disputed);
     for chore in Chore::ROUTINE {
-        ledger.prune(chore).await.unwrap();
+        ledger.admin().prune(chore).await.unwrap();
     }
 }

@@ -41,7 +41,10 @@ async fn a_staging_whose_acknowledgement_is_lost_is_stored_once() {
     let (world, proxy) = behind_proxy(|it| it).await;
     proxy.drop_reply_to(WRITE);
     assert!(world.ledger.stage(&world.buyer, "sync-1", world.order("sync-1")).await.unwrap().created);
-    assert_eq!((proxy.dropped_replies(), &*world.sql("select count(*) from @.history").await), (1, "1"));
+    assert_eq!(
+        (proxy.dropped_replies(), &*world.sql("select sum(cardinality(history)) from @.states").await),
+        (1, "1")
+    );
     world.buy("sync-1").await;
     world.ends("sync-1", State::Completed, 1).await;
 
@@ -255,7 +258,7 @@ async fn a_resume_that_is_begun_just_as_the_database_goes_away_is_sent_when_it_i
 async fn a_statement_that_its_caller_gave_up_on_stops_at_the_server() {
     let world = quiet(postgres().url()).start().await;
     world.buy("sync-1").await;
-    world.sql("alter table @.history rename to kept; create view @.history as select kept.* from @.kept, pg_sleep(600)").await;
+    world.sql("alter table @.history rename to kept; create view @.history as select kept.* from pg_sleep(600) left join @.kept on true").await;
     let running =
         "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and query like '%SCHEMA%'";
     let running = running.replace("SCHEMA", &world.options.schema);
@@ -263,7 +266,7 @@ async fn a_statement_that_its_caller_gave_up_on_stops_at_the_server() {
         eventually("the statement", async || (world.sql(&running).await == count).then_some(())).await
     };
     tokio::select! {
-        history = world.ledger.history(&world.buyer, "sync-1") => panic!("it ended: {history:?}"),
+        history = world.ledger.queries().history(&world.buyer, "sync-1") => panic!("it ended: {history:?}"),
         () = reaches("1") => {}
     }
     reaches("0").await;

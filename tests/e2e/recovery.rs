@@ -22,9 +22,8 @@ async fn a_rate_limit_is_no_failure_and_holds_back_the_account_on_every_replica(
     let world = World::start().await;
     let limited = world.buy("rate_limit-1").await;
     assert_eq!((limited.is(State::Staged), limited.reason_code), (true, Some(Reason::SellerBusy)));
-    world.sql("update @.holdbacks set until = now() + interval '3 seconds'").await;
-    let until: Timestamp =
-        world.sql("select to_json(until) #>> '{}' from @.holdbacks").await.parse().unwrap();
+    world.sql("update @.backoffs set until = now() + interval '3 seconds'").await;
+    let until: Timestamp = world.sql("select to_json(until) #>> '{}' from @.backoffs").await.parse().unwrap();
 
     let replica = world.fresh();
     replica.submit(&world.buyer, "sync-1", world.order("sync-1"), Duration::ZERO).await.unwrap();
@@ -143,7 +142,7 @@ async fn a_task_that_the_seller_keeps_confirming_is_not_doubt_and_its_polls_slow
     until("many polls", || world.sandbox.totals().polls >= 10).await;
     assert!(world.get("manual-1").await.is(State::Submitted));
     assert_eq!(
-        world.ledger.history(&world.buyer, "manual-1").await.unwrap().len(),
+        world.ledger.queries().history(&world.buyer, "manual-1").await.unwrap().len(),
         3,
         "routine polls leave no history"
     );
@@ -180,7 +179,7 @@ async fn a_reviewer_is_on_record_and_the_sellers_later_result_is_published_as_re
     assert!(matches!(resolve(&world.buyer, Some(&buy)).await, Err(Error::Forbidden(_))));
     assert!(matches!(resolve(&world.operator, None).await, Err(Error::Invalid(_))));
     assert_eq!(result(&resolve(&world.operator, Some(&buy)).await.unwrap()), json!({"media_buy_id": buy}));
-    let history = world.ledger.history(&world.buyer, "no_task_id-1").await.unwrap();
+    let history = world.ledger.queries().history(&world.buyer, "no_task_id-1").await.unwrap();
     assert!(
         history.iter().any(|it| (it.actor.as_deref(), it.detail.as_deref())
             == (Some("operator"), Some("Confirmed by phone.")))
@@ -274,9 +273,14 @@ async fn after_a_restore_an_unsent_operation_is_read_back_and_not_bought_again()
     let world =
         Setup::default().sandbox(|seller| seller.replay = Replay::Unsupported).without_worker().start().await;
     world.ledger.stage(&world.buyer, "sync-1", world.order("sync-1")).await.unwrap();
-    world.sql("create table @.backup as table @.states").await;
+    world.sql("create table @.backup as table @.open_operations").await;
     world.ledger.dispatch(&world.buyer, "sync-1", None).await.unwrap();
-    world.sql("truncate @.states, @.outbox, @.media_buys; insert into @.states table @.backup; delete from @.history where version > 1").await;
+    let columns =
+        "key, due_at, version, disputed, tenant, principal, seller, tool, account, state, document, history";
+    let restore = format!(
+        "truncate @.settlements, @.outbox, @.media_buys; insert into @.open_operations ({columns}) select {columns} from @.backup"
+    );
+    world.sql(&restore).await;
 
     assert_eq!(world.ledger.restored().await.unwrap(), 1);
     assert!(matches!(world.ledger.cancel(&world.buyer, "sync-1").await, Err(Error::Conflict { .. })));

@@ -149,7 +149,7 @@ async fn spellings_that_look_the_same_are_one_natural_key() {
         let refused = world.ledger.stage(&world.buyer, "second", under_key(spelling, "sync-2")).await;
         assert_eq!(holder(refused.unwrap_err()), "first");
         let filter = adcp_ledger_core::Filter { natural_key: Some(spelling.into()), ..Default::default() };
-        let page = world.ledger.list(&adcp_ledger_core::Tenants::All, &filter).await.unwrap();
+        let page = world.ledger.queries().list(&adcp_ledger_core::Tenants::All, &filter).await.unwrap();
         assert_eq!(page.items[0].id, "first");
     }
 }

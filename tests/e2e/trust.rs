@@ -254,7 +254,7 @@ async fn the_cap_on_delivery_keys_holds_across_replicas_and_lifts_as_they_expire
     let replica = world.start_replica().await;
     assert_eq!(fresh().at(&replica).send().await, "429 too_many_deliveries");
     assert_unsettled(&world, &["delivery_keys_full"]).await;
-    world.sql("update @.fence_tallies set expires_at = now()").await;
+    world.sql("update @.replay_key_tallies set expires_at = now()").await;
     eventually("room", async || (fresh().at(&replica).send().await == "200").then_some(())).await;
     world.ends(ORDER, State::Completed, 1).await;
 }

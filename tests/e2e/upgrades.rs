@@ -1,8 +1,6 @@
 //! Two releases share a database: this one meets fields, states and a schema newer than its own.
 
-use std::time::Duration;
-
-use adcp_ledger_core::{Error, Filter, Outcome, State, Tenants, protocol::Replay};
+use adcp_ledger_core::{Error, Filter, Outcome, State, Tenants};
 use adcp_ledger_sandbox::Outcome::Completed;
 use serde_json::{Value, json};
 
@@ -28,7 +26,11 @@ async fn add_fields(world: &World) -> Vec<String> {
         names.push(name.clone());
     }
     document[NEW_FIELD] = json!([1, {"deep": null}]);
-    world.sql(&format!("update @.states set version = version + 1, document = $doc${document}$doc$")).await;
+    for table in ["open_operations", "settlements"] {
+        world
+            .sql(&format!("update @.{table} set version = version + 1, document = $doc${document}$doc$"))
+            .await;
+    }
     names
 }
 
@@ -56,22 +58,12 @@ async fn unknown_fields_of_an_operation_its_pause_and_its_settlement_survive_cha
 }
 
 #[tokio::test]
-async fn unknown_fields_of_a_lease_and_of_errands_survive_changes() {
-    let world = quiet().options(|options| options.lease = Duration::from_secs(600)).start().await;
-    let World { ledger, buyer, .. } = &world;
-    let window = Replay::Window(Duration::from_secs(86_400));
-    let _permit = ledger.stage_and_begin(buyer, "sync-1", world.order("sync-1"), window).await.unwrap();
-    keeps_fields(&world, "lease", ledger.check(buyer, "sync-1")).await;
-
-    let errands = r#"{"errands": {"get_task": false, "poll": false, "read_back": false}}"#;
-    world.sql(&format!("update @.states set document = document::jsonb || '{errands}'")).await;
-    keeps_fields(&world, "errands", ledger.check(buyer, "sync-1")).await;
-}
-
-#[tokio::test]
 async fn unknown_fields_of_a_binding_a_history_and_a_watch_are_read_past_and_kept() {
     let world = Setup::default().without_worker().start().await;
     let buy = world.buy("sync-1").await.media_buy_id.unwrap();
+    let rows = "insert into @.history (key, version, at, entries, evidence) select key, h.* from @.settlements, unnest(history) h;
+                update @.settlements set history = null";
+    world.sql(rows).await;
     let columns = [("operations", "binding"), ("history", "entries"), ("media_buys", "document")];
     for (table, column) in columns {
         let field = json!({ NEW_FIELD: true });
@@ -101,13 +93,16 @@ async fn leaves_alone_a_state_with(document: Value) {
     let World { ledger, buyer, operator, .. } = &world;
     world.buy("manual-1").await;
     let upgrade = format!("state = 'escalated', due_at = now(), document = document::jsonb || '{document}'");
-    world.sql(&format!("update @.states set {upgrade}")).await;
+    world.sql(&format!("update @.open_operations set {upgrade}")).await;
     let row = async || world.sql("select s::text from @.states s where state = 'escalated'").await;
     let before = row().await;
 
     let shown = world.get("manual-1").await;
     assert_eq!((&*shown.state, shown.settled, shown.seller_task_id.is_some()), ("escalated", false, true));
-    assert_eq!(ledger.list(&Tenants::All, &Filter::default()).await.unwrap().items[0].state, "escalated");
+    assert_eq!(
+        ledger.queries().list(&Tenants::All, &Filter::default()).await.unwrap().items[0].state,
+        "escalated"
+    );
     assert_eq!(ledger.claim_due(10, 10, &[]).await.unwrap(), []);
     world.sandbox.finish_silently("manual-1", Completed).unwrap();
     assert_eq!(world.sandbox.send(&world.sandbox.callback("manual-1").unwrap()).await.unwrap(), 503);
@@ -145,21 +140,22 @@ async fn a_schema_with_more_columns_tables_and_migrations_is_used_and_kept() {
     for table in world.sql(&tables).await.lines() {
         world.sql(&format!("alter table @.{table} add column added text not null default 'a default'")).await;
     }
-    let upgrade = "create table @.added (id integer); update @.states set added = 'kept';
+    let upgrade = "create table @.added (id integer); update @.open_operations set added = 'kept';
                    insert into @.migrations (version) select max(version) + 1 from @.migrations";
     world.sql(upgrade).await;
 
     world.ledger.ready().await.unwrap();
     assert_eq!(world.ledger.migrate().await.unwrap(), 0);
+    world.ledger.check(&world.buyer, "manual-1").await.unwrap();
+    assert_eq!(world.sql("select added from @.open_operations").await, "kept");
     world.sandbox.finish("manual-1", Completed).unwrap();
     for order in ["manual-1", "silent-1", "garble-1"] {
         world.buy(order).await;
         world.ends(order, State::Completed, 1).await;
     }
     assert_eq!(world.ledger.media_buys(&Tenants::All, None, None, None, 10).await.unwrap().items.len(), 3);
-    assert_eq!(world.sql("select count(*) from @.states where added = 'kept'").await, "1");
     for chore in adcp_ledger_core::Chore::ROUTINE {
-        world.ledger.prune(chore).await.unwrap();
+        world.ledger.admin().prune(chore).await.unwrap();
     }
 }
 

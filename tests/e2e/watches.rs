@@ -134,16 +134,14 @@ async fn a_seller_is_not_asked_without_authorization_or_while_its_account_is_hel
     world.reconfigure(|seller| seller.poll_interval = Duration::from_secs(1));
     world.buy("rate_limit-1").await;
     assert_eq!(
-        world
-            .sql("with h as (update @.holdbacks set until = now() + '1h' returning 1) select * from h")
-            .await,
+        world.sql("with h as (update @.backoffs set until = now() + '1h' returning 1) select * from h").await,
         "1"
     );
     round(&world).await;
-    assert_eq!(world.sql("select due_at = until from @.media_buys, @.holdbacks").await, "t");
+    assert_eq!(world.sql("select due_at = until from @.media_buys, @.backoffs").await, "t");
     assert_eq!(reads(&world), (0, 0));
 
-    world.sql("delete from @.holdbacks").await;
+    world.sql("delete from @.backoffs").await;
     round(&world).await;
     assert_eq!((reads(&world), media_buy(&world, &id).await.last_error), ((1, 1), None));
 }
@@ -262,9 +260,7 @@ async fn a_rate_limit_on_a_watch_holds_back_the_account() {
     round(&world).await;
     assert!(media_buy(&world, &id).await.last_error.unwrap().contains("RATE_LIMITED"));
     assert_eq!(
-        world
-            .sql("select due_at >= until, until > now() + '45 minutes' from @.media_buys, @.holdbacks")
-            .await,
+        world.sql("select due_at >= until, until > now() + '45 minutes' from @.media_buys, @.backoffs").await,
         "t|t"
     );
     assert_eq!(reads(&world), (0, 0));

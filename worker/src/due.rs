@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_core::{Due, Ledger, restraint::Restraint};
+use adcp_ledger_core::{Due, Ledger, pacing::Pacing};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -49,7 +49,7 @@ impl Drop for Place {
 
 pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
     let (hand, tasks, mut wake) = (Arc::new(Hand::default()), TaskTracker::new(), ledger.wake_for_work());
-    let (mut is_down, mut restraint) = (false, Restraint::new(crate::LONGEST_REST));
+    let (mut is_down, mut pacing) = (false, Pacing::new(crate::LONGEST_REST));
     while !shutdown.is_cancelled() {
         let counts = hand.counts();
         let in_hand: Vec<_> =
@@ -66,7 +66,7 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
             }
         };
         is_down = false;
-        restraint.note(started);
+        pacing.note(started);
         let is_full = claimed.len() == CLAIM;
         // Only a seller that has filled its share can have more waiting. Otherwise a freed place is no news.
         let mut shares = counts.clone();
@@ -89,7 +89,7 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
             });
         }
         if !is_full && !has_backlog {
-            shutdown.run_until_cancelled(tokio::time::sleep(restraint.left())).await;
+            shutdown.run_until_cancelled(tokio::time::sleep(pacing.left())).await;
         }
         if !is_full {
             tokio::select! {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::{Chore, Ledger, restraint::Restraint};
+use adcp_ledger_core::{Chore, Ledger, pacing::Pacing};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -30,12 +30,13 @@ pub(crate) async fn run(ledger: &Ledger, retention: Retention, shutdown: &Cancel
     let chores = Chore::ROUTINE.into_iter().chain(retention.operations.map(Chore::Operations));
     let mut chores: Vec<_> = chores.map(|chore| (chore, Trouble::default(), true)).collect();
     let rounds = async {
-        let (mut began, mut walks) = (Instant::now(), Restraint::new(LONGEST_BETWEEN_WALKS));
+        let (mut began, mut walks) = (Instant::now(), Pacing::new(LONGEST_BETWEEN_WALKS));
         loop {
             // One step of each in turn, so that one chore's backlog starves no other.
             for (chore, trouble, has_more) in chores.iter_mut().filter(|(.., has_more)| *has_more) {
                 let started = Instant::now();
-                *has_more = trouble.or_default(&format!("prune {chore:?}"), ledger.prune(*chore).await);
+                *has_more =
+                    trouble.or_default(&format!("prune {chore:?}"), ledger.admin().prune(*chore).await);
                 if *chore == Chore::Queues {
                     walks.note(started);
                 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_core::{Error, Event, Ledger, Tenants, failpoint, restraint::Restraint};
+use adcp_ledger_core::{Error, Event, Ledger, Tenants, failpoint, pacing::Pacing};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
@@ -45,7 +45,7 @@ pub(crate) async fn run(
     let (mut lanes, mut busy, mut sinkless) =
         (JoinSet::new(), HashMap::<_, String>::new(), HashSet::<String>::new());
     let (mut wake, mut trouble) = (ledger.wake_for_events(), Trouble::default());
-    let mut restraint = Restraint::new(crate::LONGEST_REST);
+    let mut pacing = Pacing::new(crate::LONGEST_REST);
     while !shutdown.is_cancelled() {
         while let Some(ended) = lanes.try_join_next_with_id() {
             busy.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
@@ -54,7 +54,7 @@ pub(crate) async fn run(
         let started = Instant::now();
         let due = shutdown.run_until_cancelled(ledger.tenants_with_events(&skipped)).await;
         if matches!(due, Some(Ok(_))) {
-            restraint.note(started);
+            pacing.note(started);
         }
         let due = trouble.or_default("look for events", due.unwrap_or(Ok(Vec::new())));
         let pace = if busy.is_empty() && !due.is_empty() { PACE_PER_EVENT } else { LONGEST_PACE };
@@ -69,7 +69,7 @@ pub(crate) async fn run(
                 Arc::new(Lane { ledger, tenant: tenant.as_str().into(), sink, max_attempts, shutdown });
             busy.insert(lanes.spawn(lane.run()).id(), tenant);
         }
-        shutdown.run_until_cancelled(sleep(pace.max(restraint.left()))).await;
+        shutdown.run_until_cancelled(sleep(pace.max(pacing.left()))).await;
         // The bell for an event may have rung just before its tenant's lane ended, so an ending is a cue too.
         tokio::select! {
             () = wake.wait() => {}

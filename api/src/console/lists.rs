@@ -113,7 +113,7 @@ pub(super) async fn operations(visit: Visit) -> Page {
     let mut params = visit.params();
     let filter = params.filter()?;
     params.finish()?;
-    let page = visit.app.ledger.list(&visit.auth.tenants()?, &filter).await?;
+    let page = visit.app.ledger.queries().list(&visit.auth.tenants()?, &filter).await?;
     let exact = [
         ("Natural key", "natural_key", &filter.natural_key),
         ("Purchase order", "purchase_order_ref", &filter.purchase_order_ref),
@@ -135,7 +135,7 @@ pub(super) async fn operations(visit: Visit) -> Page {
 pub(super) async fn search(visit: Visit) -> Page {
     let text = visit.params().text("q").unwrap_or_default();
     let text = text.trim();
-    let found = visit.app.ledger.search(&visit.auth.principal.tenants, text).await?;
+    let found = visit.app.ledger.queries().search(&visit.auth.principal.tenants, text).await?;
     if let [only] = &found[..] {
         return Ok(Redirect::to(&operation_link(&only.tenant, &only.id)).into_response());
     }

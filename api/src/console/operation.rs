@@ -32,13 +32,13 @@ pub(super) fn caller(visit: &Visit, tenant: &str) -> Result<Caller, Error> {
 pub(super) async fn render(visit: &Visit, caller: &Caller, id: &str, notice: Markup, draft: &Draft) -> Page {
     let ledger = &visit.app.ledger;
     let operation = ledger.get(caller, id).await?;
-    let history = ledger.history(caller, id).await?;
+    let history = ledger.queries().history(caller, id).await?;
     let same_key = Filter {
         natural_key: Some(operation.natural_key.clone()),
         limit: Some(MAX_RELATED),
         ..Filter::default()
     };
-    let mut related = ledger.list(&Tenants::one(&caller.tenant), &same_key).await?;
+    let mut related = ledger.queries().list(&Tenants::one(&caller.tenant), &same_key).await?;
     related.items.retain(|it| it.id != id);
     let delivery = match &operation.media_buy_id {
         Some(buy) => ledger.media_buy(caller, &operation.seller, buy).await.ok(),

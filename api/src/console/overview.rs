@@ -30,20 +30,21 @@ const STALE_EVENT: u64 = 600;
 
 pub(super) async fn page(visit: Visit) -> Page {
     let (ledger, tenants) = (&visit.app.ledger, visit.auth.tenants()?);
-    let overview = ledger.overview(&tenants).await?;
+    let overview = ledger.queries().overview(&tenants).await?;
     let queues: Vec<_> = overview.queues.iter().collect();
     let disputed = overview.sellers.iter().map(|it| it.disputed).sum();
     let mut waiting = Vec::new();
     let few = Filter { limit: Some(NAMED_PER_KIND), ..Filter::default() };
     if disputed > 0 {
-        waiting = ledger.list(&tenants, &Filter { disputed: Some(true), ..few.clone() }).await?.items;
+        waiting =
+            ledger.queries().list(&tenants, &Filter { disputed: Some(true), ..few.clone() }).await?.items;
     }
     for state in NEED_A_PERSON {
         let owners: Vec<_> =
             queues.iter().filter(|it| it.state == state.as_str()).map(|it| it.tenant.clone()).collect();
         if !owners.is_empty() {
             let filter = Filter { state: Some(state), ..few.clone() };
-            waiting.extend(ledger.list(&Tenants::Named(owners), &filter).await?.items);
+            waiting.extend(ledger.queries().list(&Tenants::Named(owners), &filter).await?.items);
         }
     }
     let total = disputed + count(&queues, &NEED_A_PERSON);

@@ -82,7 +82,8 @@ impl Monitor {
         if let Some((_, text)) = cached.as_ref().filter(|(read_at, _)| read_at.elapsed() < GAUGE_LIFETIME) {
             return text.clone();
         }
-        let overview = tokio::time::timeout(DATABASE_PATIENCE, self.ledger.overview(&Tenants::All)).await;
+        let overview =
+            tokio::time::timeout(DATABASE_PATIENCE, self.ledger.queries().overview(&Tenants::All)).await;
         let overview = overview
             .ok()
             .and_then(|read| read.inspect_err(|error| tracing::warn!(%error, "cannot read the gauges")).ok());

@@ -90,6 +90,8 @@ async fn get_operation(State(app): State<App>, auth: Auth, Steps(id): Steps, uri
         ("state" = Option<adcp_ledger_core::State>, Query, nullable = false),
         ("seller" = Option<String>, Query, nullable = false),
         ("tool" = Option<String>, Query, nullable = false),
+        ("staged_by" = Option<String>, Query, nullable = false, description = "A principal"),
+        ("account" = Option<String>, Query, nullable = false, description = "An account id"),
         ("natural_key" = Option<String>, Query, nullable = false),
         ("media_buy_id" = Option<String>, Query, nullable = false),
         ("purchase_order_ref" = Option<String>, Query, nullable = false),
@@ -101,7 +103,7 @@ async fn get_operation(State(app): State<App>, auth: Auth, Steps(id): Steps, uri
     responses((status = 200, description = "One page", body = Page)),
 )]
 async fn list_operations(State(app): State<App>, auth: Auth, uri: Uri) -> Reply {
-    ok(&app.ledger.list(&auth.tenants()?, &Params::read(&uri, Params::filter)?).await?)
+    ok(&app.ledger.queries().list(&auth.tenants()?, &Params::read(&uri, Params::filter)?).await?)
 }
 
 /// An operation's history.
@@ -118,7 +120,7 @@ struct History {
 )]
 async fn get_history(State(app): State<App>, auth: Auth, Steps(id): Steps, uri: Uri) -> Reply {
     Params::none(&uri)?;
-    ok(&History { items: app.ledger.history(&auth.caller()?, &id).await? })
+    ok(&History { items: app.ledger.queries().history(&auth.caller()?, &id).await? })
 }
 
 #[derive(Deserialize, ToSchema)]

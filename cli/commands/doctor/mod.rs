@@ -66,7 +66,7 @@ impl Doctor {
                 format!("{error:#}"),
                 "Correct that, and run doctor again.",
             )],
-            Ok(database) => database.ledger.check_database().await.unwrap_or_else(|error| {
+            Ok(database) => database.ledger.admin().check_database().await.unwrap_or_else(|error| {
                 vec![Finding::failure("connection", error, "Start the database, or correct database.url.")]
             }),
         };
@@ -97,8 +97,8 @@ impl Doctor {
     }
 
     async fn ledger(&self, ledger: &Ledger) -> Result<Vec<Finding>, Error> {
-        let mut findings = if self.quick { Vec::new() } else { ledger.check_invariants().await? };
-        findings.extend(ledger.check_backlog().await?);
+        let mut findings = if self.quick { Vec::new() } else { ledger.admin().check_invariants().await? };
+        findings.extend(ledger.admin().check_backlog().await?);
         Ok(findings)
     }
 }

@@ -1,14 +1,9 @@
 //! Checks of the database's settings, and of what must hold for every stored operation.
 
-use adcp_ledger_protocol::Release;
 use serde::Serialize;
-use tokio_postgres::types::Type;
-use uuid::Uuid;
 
-use crate::{Error, Ledger, State, Tenants, store::param};
+use crate::{Admin, Error, State, Tenants, store::checks::INVARIANTS};
 
-/// How many operations one statement checks, so that none holds a snapshot for long.
-const PAGE: i64 = 20_000;
 /// How long due work may wait before it shows that no worker is taking it, in seconds.
 const LATE: i64 = 60;
 
@@ -55,92 +50,16 @@ impl Finding {
     }
 }
 
-/// What must hold, over `o` (operations) and `s` (states). `$3` is the settled states, `$4` the open
-/// ones and `$5` the purchase tools; a state of a newer release is in neither list.
-struct Invariant {
-    check: &'static str,
-    broken_when: &'static str,
-    fault: &'static str,
-    remedy: &'static str,
-}
-
-const DAMAGED: &str = "Rows were changed or lost outside the ledger. Stop buying, confirm these operations with \
-                       their sellers, and restore from a backup; then run `adcp-ledger restored`.";
-
-const INVARIANTS: [Invariant; 7] = [
-    Invariant {
-        check: "rows",
-        broken_when: "o.key is null or s.key is null or not coalesce(h.staged, false)",
-        fault: "a missing request, state or history row",
-        remedy: DAMAGED,
-    },
-    Invariant {
-        check: "one winner",
-        broken_when: "s.state = any ($3) and (s.settled_at is null or h.settlements <> 1)
-                      or s.state = any ($4) and (s.settled_at is not null or h.settlements <> 0)",
-        fault: "a state that its history's settlements do not match",
-        remedy: DAMAGED,
-    },
-    Invariant {
-        check: "none stranded",
-        broken_when: "s.state = any ($4) and s.state <> 'needs-review' and s.due_at is null",
-        fault: "no outcome, no due time and no review",
-        remedy: "Run `adcp-ledger check ID` on each, or `dispatch ID` if it is staged.",
-    },
-    Invariant {
-        check: "natural keys",
-        broken_when: "s.tool = any ($5) and case when s.state = 'completed' or s.state = any ($4) then o.follows is null
-                                                 when s.state = any ($3) then o.contested <> s.disputed end",
-        fault: "a natural key that is not held as its state requires",
-        remedy: DAMAGED,
-    },
-    Invariant {
-        check: "media buys",
-        // With `exists`, the planner may hash every watch for each page.
-        broken_when: "s.tool = any ($5) and s.state = 'completed' and (
-                          select true from @.media_buys w
-                          where (w.media_buy_id, w.tenant, w.seller) = (s.media_buy_id, s.tenant, s.seller)) is null",
-        fault: "a completed purchase but no media buy or delivery watch",
-        remedy: DAMAGED,
-    },
-    Invariant {
-        check: "ledger keys",
-        broken_when: "substring(o.secrets for length(($6)[1])) <> all ($6)",
-        fault: "data sealed under a key that is not configured",
-        remedy: "Put the old key back in database.keys, after the first, and run `adcp-ledger keys reseal`.",
-    },
-    Invariant {
-        check: "tenants",
-        broken_when: "(o.tenant, o.seller) <> (s.tenant, s.seller)",
-        fault: "rows that name different tenants or sellers",
-        remedy: DAMAGED,
-    },
-];
-
-impl Ledger {
+impl Admin<'_> {
     /// Checks the settings that durability rests on, and the schema. It fails if the database does not answer.
-    pub async fn check_database(&self) -> Result<Vec<Finding>, Error> {
-        let sql = "select current_setting('server_version'), current_setting('server_version_num')::int,
-                          current_setting('fsync')::bool, current_setting('full_page_writes')::bool,
-                          current_setting('autovacuum')::bool, current_setting('transaction_read_only')::bool,
-                          current_setting('server_encoding'), current_setting('synchronous_standby_names') <> '',
-                          (select count(*) from pg_stat_replication),
-                          (select string_agg(c.relname, ', ') filter (where c.relpersistence <> 'p') from tables c),
-                          (select string_agg(c.relname, ', ') from tables c
-                           where not has_table_privilege(c.oid, 'select') or c.relname in ('operations', 'states', 'outbox')
-                                 and not (has_table_privilege(c.oid, 'insert') and has_table_privilege(c.oid, 'update')))";
-        let sql = format!(
-            "with tables as (select c.oid, c.relname, c.relpersistence from pg_class c
-                             join pg_namespace n on n.oid = c.relnamespace where n.nspname = $1 and c.relkind = 'r') {sql}"
-        );
-        let db = &self.store.db;
-        let row = db.query(&sql, &[param(&db.schema, Type::TEXT)]).await?.swap_remove(0);
-        let version = format!("PostgreSQL {}", row.get::<_, &str>(0));
-        let mut findings = vec![match row.get::<_, i32>(1) {
+    pub async fn check_database(self) -> Result<Vec<Finding>, Error> {
+        let (server, schema) = (self.ledger.store.server().await?, &self.ledger.store.db.schema);
+        let version = format!("PostgreSQL {}", server.version);
+        let mut findings = vec![match server.version_number {
             150_000.. => Finding::ok("server", version),
             _ => Finding::failure("server", version, "Upgrade to PostgreSQL 15 or later."),
         }];
-        findings.push(match (row.get(2), row.get(3), row.get::<_, Option<&str>>(9)) {
+        findings.push(match (server.fsync, server.full_page_writes, server.unlogged_tables) {
             (false, ..) => Finding::failure(
                 "durability",
                 "fsync is off, so a power cut can lose an attempt and repeat a buy",
@@ -158,7 +77,7 @@ impl Ledger {
             ),
             _ => Finding::ok("durability", "fsync is on, and the ledger's commits wait for it"),
         });
-        findings.push(match (row.get(7), row.get::<_, i64>(8)) {
+        findings.push(match (server.has_synchronous_standby, server.standbys) {
             (true, _) => Finding::ok("failover", "commits wait for a synchronous standby"),
             (false, 0) => Finding::ok("failover", "there is no standby"),
             (false, _) => Finding::warning(
@@ -167,37 +86,37 @@ impl Ledger {
                 "Set synchronous_standby_names, or run `adcp-ledger restored` after every failover.",
             ),
         });
-        if !row.get::<_, bool>(4) {
+        if !server.autovacuum {
             findings.push(Finding::warning(
                 "vacuum",
                 "autovacuum is off, so the queues will bloat",
                 "Set autovacuum = on.",
             ));
         }
-        if row.get(5) {
+        if server.is_read_only {
             findings.push(Finding::failure(
                 "writes",
                 "the database is read-only",
                 "Point database.url at the primary.",
             ));
         }
-        if !matches!(row.get(6), "UTF8" | "SQL_ASCII") {
-            let detail = format!("{} cannot hold all that a seller may say", row.get::<_, &str>(6));
+        if !matches!(server.encoding.as_str(), "UTF8" | "SQL_ASCII") {
+            let detail = format!("{} cannot hold all that a seller may say", server.encoding);
             findings.push(Finding::failure(
                 "encoding",
                 detail,
                 "Use a database created with ENCODING 'UTF8'.",
             ));
         }
-        if let Some(tables) = row.get::<_, Option<&str>>(10) {
+        if let Some(tables) = server.forbidden_tables {
             let remedy = "Grant it SELECT, INSERT, UPDATE and DELETE on all tables in the schema.";
             findings.push(Finding::failure("privileges", format!("this role cannot use {tables}"), remedy));
         }
-        findings.push(match self.ready().await {
-            Ok(()) => Finding::ok("schema", format!("{} is up to date", db.schema)),
+        findings.push(match self.ledger.ready().await {
+            Ok(()) => Finding::ok("schema", format!("{schema} is up to date")),
             Err(Error::NotMigrated) => Finding::failure(
                 "schema",
-                format!("{} is missing or out of date", db.schema),
+                format!("{schema} is missing or out of date"),
                 "Run `adcp-ledger migrate`.",
             ),
             Err(error) => Finding::failure(
@@ -210,56 +129,8 @@ impl Ledger {
     }
 
     /// Checks every operation, a page at a time and without a lock, so it can run beside live work.
-    pub async fn check_invariants(&self) -> Result<Vec<Finding>, Error> {
-        let states = |settled| {
-            State::ALL
-                .into_iter()
-                .filter(|it| it.is_settled() == settled)
-                .map(State::as_str)
-                .collect::<Vec<_>>()
-        };
-        let (settled, open, prefixes) = (states(true), states(false), self.vault.prefixes());
-        let purchases: Vec<_> =
-            Release::default().tools().filter(|it| it.is_purchase()).map(|it| it.name()).collect();
-        let tallies: String = INVARIANTS
-            .iter()
-            .map(|it| {
-                format!(
-                    ", array_agg(coalesce(o.tenant || '/' || o.id, key::text)) filter (where {})",
-                    it.broken_when
-                )
-            })
-            .collect();
-        let sql = format!(
-            r#"select count(*){tallies}
-               from (select * from @.operations where key > $1 and key <= $2) o
-               full join (select * from @.states where key > $1 and key <= $2) s using (key)
-               left join (select key, bool_or(version = 1) as staged,
-                                 count(*) filter (where entries like '%["settlement",%') as settlements
-                          from @.history where key > $1 and key <= $2 group by key) h using (key)"#
-        );
-        let (mut after, mut total, mut broken) = (Uuid::nil(), 0, INVARIANTS.map(|_| (0, Vec::new())));
-        while after != Uuid::max() {
-            let next = "select key from @.operations where key > $1 order by key offset $2 limit 1";
-            let last =
-                self.store.db.query(next, &[param(&after, Type::UUID), param(&PAGE, Type::INT8)]).await?;
-            let last = last.first().map_or(Uuid::max(), |row| row.get(0));
-            let params = [
-                param(&after, Type::UUID),
-                param(&last, Type::UUID),
-                param(&settled, Type::TEXT_ARRAY),
-                param(&open, Type::TEXT_ARRAY),
-                param(&purchases, Type::TEXT_ARRAY),
-                param(&prefixes, Type::BYTEA_ARRAY),
-            ];
-            let row = self.store.db.query(&sql, &params).await?.swap_remove(0);
-            for (index, (count, examples)) in broken.iter_mut().enumerate() {
-                let found = row.get::<_, Option<Vec<String>>>(index + 1).unwrap_or_default();
-                *count += found.len();
-                examples.extend(found.into_iter().take(3 - examples.len()));
-            }
-            (after, total) = (last, total + row.get::<_, i64>(0));
-        }
+    pub async fn check_invariants(self) -> Result<Vec<Finding>, Error> {
+        let (total, broken) = self.ledger.store.check_invariants().await?;
         let failures = INVARIANTS.iter().zip(broken).filter(|(_, (count, _))| *count > 0);
         let mut findings: Vec<_> = failures
             .map(|(invariant, (count, examples))| {
@@ -277,8 +148,8 @@ impl Ledger {
     }
 
     /// What waits for a person or for a worker, in any tenant.
-    pub async fn check_backlog(&self) -> Result<Vec<Finding>, Error> {
-        let overview = self.overview(&Tenants::All).await?;
+    pub async fn check_backlog(self) -> Result<Vec<Finding>, Error> {
+        let overview = self.ledger.queries().overview(&Tenants::All).await?;
         let in_review = overview.queues.iter().filter(|queue| queue.state == State::NeedsReview.as_str());
         let due_since = overview.sellers.iter().filter_map(|seller| seller.overdue_since).min();
         let late = due_since.map_or(0, |at| overview.now.as_second() - at.as_second());

@@ -3,3 +3,18 @@
 pub(crate) mod doctor;
 pub(crate) mod prune;
 pub(crate) mod reseal;
+
+use crate::Ledger;
+
+/// Looks after the whole ledger, across tenants. It comes from [`Ledger::admin`].
+#[derive(Clone, Copy)]
+pub struct Admin<'a> {
+    pub(crate) ledger: &'a Ledger,
+}
+
+impl Ledger {
+    /// Checks, pruning and resealing.
+    pub fn admin(&self) -> Admin<'_> {
+        Admin { ledger: self }
+    }
+}

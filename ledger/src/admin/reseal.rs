@@ -2,89 +2,21 @@
 
 use std::time::Duration;
 
-use tokio_postgres::types::Type;
+use crate::{Admin, Error, store::reseal::Pass};
 
-use crate::{Error, Ledger, store::param};
-
-const PAGE_ROWS: usize = 1000;
-const PAGE_BYTES: usize = 4 << 20;
 /// A row that was locked or changed during one pass is left for the next.
 const MAX_PASSES: u32 = 10;
 
-/// How to walk one table in the order of its primary key.
-struct Table {
-    name: &'static str,
-    /// The primary key.
-    order: &'static str,
-    /// The key as a text and a number, and the way back from those.
-    cursor: &'static str,
-    after: &'static str,
-    /// A text that sorts before every key.
-    start: &'static str,
-    /// What its values are bound to.
-    row: &'static str,
-    /// Each sealed column, with the name that it is sealed under.
-    columns: &'static [(&'static str, &'static str)],
-}
-
-const OPERATIONS: Table = Table {
-    name: "operations",
-    order: "key",
-    cursor: "key::text as a, 0::bigint as b",
-    after: "$1::uuid",
-    start: "00000000-0000-0000-0000-000000000000",
-    row: "uuid_send(key)",
-    columns: &[("secrets", "secrets"), ("request", "request")],
-};
-
-const TABLES: [Table; 4] = [
-    OPERATIONS,
-    Table {
-        name: "states",
-        columns: &[("continuation", "continuation"), ("result", "result"), ("latest", "latest")],
-        ..OPERATIONS
-    },
-    Table {
-        name: "history",
-        order: "key, version",
-        cursor: "key::text as a, version::bigint as b",
-        after: "$1::uuid, $2",
-        columns: &[("evidence", "evidence")],
-        ..OPERATIONS
-    },
-    Table {
-        name: "outbox",
-        order: "tenant, seq",
-        cursor: "tenant as a, seq as b",
-        after: "$1, $2",
-        start: "",
-        row: "convert_to(id, 'UTF8')",
-        columns: &[("body", "event")],
-    },
-];
-
-#[derive(Default)]
-struct Pass {
-    found: u64,
-    moved: u64,
-    unreadable: u64,
-}
-
-impl Ledger {
+impl Admin<'_> {
     /// Seals every stored value under the first ledger key, and returns how many values it moved.
     ///
     /// It works in short transactions beside running processes, which must all have that key first
     /// already, and it can be interrupted and run again. It succeeds only after a whole pass has found
     /// nothing under another key, and then the other keys can be dropped.
-    pub async fn reseal(&self) -> Result<u64, Error> {
+    pub async fn reseal(self) -> Result<u64, Error> {
         let mut moved = 0;
         for passes in 0..MAX_PASSES {
-            let mut pass = Pass::default();
-            for table in &TABLES {
-                for column in table.columns {
-                    self.reseal_column(table, *column, &mut pass).await?;
-                }
-            }
+            let pass = self.ledger.store.reseal().await?;
             moved += pass.moved;
             match pass {
                 Pass { found: 0, unreadable: 0, .. } => return Ok(moved),
@@ -101,64 +33,5 @@ impl Ledger {
             "{moved} values were resealed, but more keep appearing under an older key: \
              put the new key first in every process, then reseal again"
         )))
-    }
-
-    async fn reseal_column(
-        &self,
-        table: &Table,
-        (column, purpose): (&str, &str),
-        pass: &mut Pass,
-    ) -> Result<(), Error> {
-        let Table { name, order, cursor, after, row, .. } = table;
-        let read = format!(
-            "select a, b, place, bound_to, size is not null,
-                    case when sum(size) over (rows unbounded preceding) - size < {PAGE_BYTES} then sealed end
-             from (select {cursor}, ctid::text as place, {row} as bound_to, {column} as sealed,
-                          case when substr({column}, 1, length($3)) <> $3 then length({column}) end as size
-                   from @.{name} where ({order}) > ({after}) order by {order} limit {PAGE_ROWS}) page"
-        );
-        // Only the very value that was read is replaced. Waiting for a lock could deadlock with a batch of decisions.
-        let write = format!(
-            "with moved as (
-                 update @.{name} t set {column} = u.new from unnest($1::tid[], $2, $3) u (place, old, new)
-                 where t.ctid = u.place and t.{column} = u.old
-                   and t.ctid = any (array(select ctid from @.{name} where ctid = any ($1::tid[])
-                                           for no key update skip locked))
-                 returning 1)
-             select count(*), @.commit_synchronously() from moved"
-        );
-        let (mut reached, prefix) = ((table.start.to_owned(), 0_i64), self.vault.current_prefix());
-        loop {
-            let params =
-                [param(&reached.0, Type::TEXT), param(&reached.1, Type::INT8), param(&prefix, Type::BYTEA)];
-            let rows = self.store.db.query(&read, &params).await?;
-            if rows.is_empty() {
-                return Ok(());
-            }
-            let (mut places, mut olds, mut news) = (Vec::<&str>::new(), Vec::new(), Vec::new());
-            for row in &rows {
-                if row.get(4) {
-                    let Some(old) = row.get::<_, Option<&[u8]>>(5) else { break };
-                    match self.vault.reseal(row.get(3), purpose, old) {
-                        Ok(new) => {
-                            places.push(row.get(2));
-                            olds.push(old);
-                            news.push(new);
-                        }
-                        Err(_) => pass.unreadable += 1,
-                    }
-                }
-                reached = (row.get(0), row.get(1));
-            }
-            if !places.is_empty() {
-                let params = [
-                    param(&places, Type::TEXT_ARRAY),
-                    param(&olds, Type::BYTEA_ARRAY),
-                    param(&news, Type::BYTEA_ARRAY),
-                ];
-                pass.found += places.len() as u64;
-                pass.moved += self.store.db.query(&write, &params).await?[0].get::<_, i64>(0).unsigned_abs();
-            }
-        }
     }
 }

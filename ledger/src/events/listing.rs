@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Caller, Error, Ledger, Role, Tenants,
-    store::{Ring, param},
+    store::{Topic, param},
 };
 
 const MAX_PAGE: usize = 1000;
@@ -101,7 +101,7 @@ impl Ledger {
             let rows = self.store.db.query(&sql, &params).await?;
             let Some(last) = rows[0].get(1) else { break };
             (retried, after) = (retried + rows[0].get::<_, i64>(0).unsigned_abs(), last);
-            self.store.bell.ring(Ring::Events);
+            self.store.notifier.notify(Topic::Events);
         }
         tracing::info!(
             tenant = caller.tenant,

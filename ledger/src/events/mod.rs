@@ -18,8 +18,8 @@ use uuid::Uuid;
 pub use self::{listing::OutboxItem, table::EventTable};
 use crate::{
     Error, Ledger, Wake,
-    restraint::Restraint,
-    store::{Ring, param},
+    pacing::Pacing,
+    store::{Topic, param},
 };
 
 /// With waits of at most five minutes, this many attempts last about a day.
@@ -74,7 +74,7 @@ pub struct EventQueue {
     tenant: String,
     reached: Option<Timestamp>,
     swept: Instant,
-    sweeps: Restraint,
+    sweeps: Pacing,
 }
 
 impl EventQueue {
@@ -159,7 +159,7 @@ impl Ledger {
 
     /// A tenant's events, to claim from again and again.
     pub fn event_queue(&self, tenant: &str) -> EventQueue {
-        let (swept, sweeps) = (Instant::now(), Restraint::new(LATEST_SWEEP));
+        let (swept, sweeps) = (Instant::now(), Pacing::new(LATEST_SWEEP));
         EventQueue { ledger: self.clone(), tenant: tenant.into(), reached: None, swept, sweeps }
     }
 
@@ -193,7 +193,7 @@ impl Ledger {
     /// Gives a lease's events back, due at once and with no attempt counted. Returns how many that was.
     pub async fn release_events(&self, tenant: &str, lease: EventLease) -> Result<usize, Error> {
         let released = self.hold_events(tenant, lease, None, None).await?;
-        self.store.bell.ring(Ring::Events);
+        self.store.notifier.notify(Topic::Events);
         Ok(released)
     }
 
@@ -230,7 +230,7 @@ impl Ledger {
 
     /// Rings when there may be new events.
     pub fn wake_for_events(&self) -> Wake {
-        self.store.bell.subscribe(Ring::Events)
+        self.store.notifier.subscribe(Topic::Events)
     }
 
     async fn ack(&self, tenant: &str, lease: EventLease, seqs: Option<&[i64]>) -> Result<usize, Error> {

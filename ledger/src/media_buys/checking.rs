@@ -26,7 +26,7 @@ use crate::{
         watch::{BuyEvent, Check, Delivery, Learned, Report, next_due},
     },
     store::{
-        Event, Ring,
+        Event, Topic,
         media_buys::{BuyRow, Checked},
         param,
     },
@@ -168,7 +168,7 @@ impl Ledger {
         let is_recorded = |check: &&Checked| recorded.iter().any(|id| **id == *check.row.media_buy_id);
         for event in checks.iter().filter(is_recorded).flat_map(|check| &check.events) {
             self.metrics.event(event.kind.trim_start_matches("adcp."));
-            self.store.bell.ring(Ring::Events);
+            self.store.notifier.notify(Topic::Events);
         }
         Ok(())
     }
@@ -184,7 +184,7 @@ impl Ledger {
             Err(AccessError::Unavailable(why)) => return Err(Error::Unavailable(why)),
             Err(denial) => return Ok(Round::unasked(format!("not authorized: {denial}"), None)),
         };
-        if let Some(until) = self.store.held_until(binding, true).await? {
+        if let Some(until) = self.store.backoff_until(binding, true).await? {
             return Ok(Round::unasked(
                 "the seller has asked us to leave the account alone for now",
                 Some(until),
@@ -204,7 +204,7 @@ impl Ledger {
     }
 
     async fn hold_back(&self, binding: &Binding, wait: Duration) -> Result<Timestamp, Error> {
-        let sql = "insert into @.holdbacks as h (account, until) values ($1, now() + make_interval(secs => least($2, 3600)))
+        let sql = "insert into @.backoffs as h (account, until) values ($1, now() + make_interval(secs => least($2, 3600)))
                    on conflict (account) do update set until = greatest(h.until, excluded.until) returning until";
         let (account, seconds) = (binding.account_digest(), wait.as_secs_f64());
         Ok(self.store.db.query(sql, &[param(&account, Type::UUID), param(&seconds, Type::FLOAT8)]).await?[0]

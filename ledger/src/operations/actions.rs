@@ -5,7 +5,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use subtle::ConstantTimeEq;
-use tokio_postgres::types::Type;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -15,8 +14,8 @@ use crate::{
     operations::dispatch::with_members,
     rules::machine::{Action, Input, Kind, Resolution, Verdict, Work},
     rules::request::{is_plain_text, within},
+    store::Find,
     store::snapshot::{Snapshot, parse},
-    store::{Find, param},
 };
 
 const MAX_NOTE_BYTES: usize = 4096;
@@ -167,11 +166,9 @@ impl Ledger {
     /// After a restore from backup, and before any other process runs: turns every unsent operation
     /// uncertain, since it may have been sent after the backup was taken. Returns how many operations were open.
     pub async fn restored(&self) -> Result<u64, Error> {
-        let sql = "select key from @.states where key > $1 and settled_at is null order by key limit 1000";
         let (mut after, mut count) = (Uuid::nil(), 0);
         loop {
-            let rows = self.store.db.query(sql, &[param(&after, Type::UUID)]).await?;
-            let keys: Vec<Uuid> = rows.iter().map(|row| row.get(0)).collect();
+            let keys = self.store.open_keys_after(after).await?;
             let Some(last) = keys.last() else { return Ok(count) };
             (after, count) = (*last, count + keys.len() as u64);
             let mark = async |key| {

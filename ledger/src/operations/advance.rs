@@ -1,17 +1,16 @@
 //! Claiming due operations, and doing what each one is due for.
 
 use adcp_ledger_protocol::{Failure, Reply};
-use tokio_postgres::types::Type;
 use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::{
-    Caller, Error, Ledger, OperationView, Reason, Role, State, Wake,
+    Caller, Error, Ledger, OperationView, Reason, Role, Wake,
     operations::commit::Change,
     operations::dispatch::Reach,
     rules::machine::{Channel, Input, Verdict, Work},
     store::snapshot::Snapshot,
-    store::{Find, Ring, param},
+    store::{Find, Topic},
 };
 
 /// An operation that this process has claimed. If it is not advanced, the claim lapses with the lease.
@@ -33,46 +32,20 @@ impl Ledger {
         share: usize,
         in_hand: &[(&str, &str, usize)],
     ) -> Result<Vec<Due>, Error> {
-        let count = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
-        let (lease, total, share) = (self.lease.as_secs_f64(), count(total), count(share));
-        let known_states = State::ALL.map(State::as_str).to_vec();
-        let (tenants, (sellers, counts)): (Vec<_>, (Vec<_>, Vec<_>)) =
-            in_hand.iter().map(|(tenant, seller, n)| (*tenant, (*seller, count(*n)))).unzip();
-        let params = [
-            param(&lease, Type::FLOAT8),
-            param(&total, Type::INT4),
-            param(&share, Type::INT4),
-            param(&known_states, Type::TEXT_ARRAY),
-            param(&tenants, Type::TEXT_ARRAY),
-            param(&sellers, Type::TEXT_ARRAY),
-            param(&counts, Type::INT4_ARRAY),
-        ];
-        let sql = "select * from @.claim_due(make_interval(secs => $1), $2, $3, $4, $5, $6, $7)";
-        let rows = self.store.db.query(sql, &params).await?;
-        Ok(rows.iter().map(|row| Due { key: row.get(0), tenant: row.get(1), seller: row.get(2) }).collect())
+        let claimed = self.store.claim_due(self.lease, total, share, in_hand).await?;
+        Ok(claimed.into_iter().map(|(key, tenant, seller)| Due { key, tenant, seller }).collect())
     }
 
     /// Claims one operation if it is due, for a caller that sees its own write through with no worker.
     pub async fn claim_if_due(&self, caller: &Caller, id: &str) -> Result<Option<Due>, Error> {
         caller.require(Role::Buyer)?;
-        let (lease, known_states) = (self.lease.as_secs_f64(), State::ALL.map(State::as_str).to_vec());
-        let params = [
-            param(&id, Type::TEXT),
-            param(&caller.tenant, Type::TEXT),
-            param(&lease, Type::FLOAT8),
-            param(&known_states, Type::TEXT_ARRAY),
-        ];
-        let sql = "update @.states set due_at = now() + make_interval(secs => $3)
-                   where key = (select key from @.operations where id = $1 and tenant = $2)
-                     and due_at <= now() and state = any ($4)
-                   returning key, tenant, seller";
-        let rows = self.store.db.query(sql, &params).await?;
-        Ok(rows.first().map(|row| Due { key: row.get(0), tenant: row.get(1), seller: row.get(2) }))
+        let claimed = self.store.claim_if_due(&caller.tenant, id, self.lease).await?;
+        Ok(claimed.map(|(key, tenant, seller)| Due { key, tenant, seller }))
     }
 
-    /// Rings when an operation may have become due.
+    /// Wakes when an operation may have become due.
     pub fn wake_for_work(&self) -> Wake {
-        self.store.bell.subscribe(Ring::Work)
+        self.store.notifier.subscribe(Topic::Work)
     }
 
     /// Fires a claimed operation's timers, and makes the one call that is due: a send, a resume, a poll or a readback.
@@ -97,12 +70,7 @@ impl Ledger {
     pub async fn postpone(&self, due: &Due) -> Result<(), Error> {
         let (snapshot, work) = self.fire_timers(self.load(Find::Key(due.key), false).await?).await?;
         if work.is_some() {
-            let sql =
-                "update @.states set due_at = now() + interval '1 second' where key = $1 and version = $2";
-            self.store
-                .db
-                .query(sql, &[param(&due.key, Type::UUID), param(&snapshot.version, Type::INT4)])
-                .await?;
+            self.store.postpone(due.key, snapshot.version).await?;
         }
         Ok(())
     }
@@ -122,7 +90,7 @@ impl Ledger {
         crate::failpoint::crash("after-claim");
         // The commit that begins an attempt checks this itself.
         if work != Work::Send
-            && let Some(until) = self.store.held_until(&snapshot.binding, false).await?
+            && let Some(until) = self.store.backoff_until(&snapshot.binding, false).await?
         {
             return self.block(snapshot, Reason::SellerBusy, Some(until), None).await.map(drop);
         }

@@ -10,7 +10,6 @@ use adcp_ledger_protocol::{
 use bytes::Bytes;
 use http::HeaderMap;
 use jiff::Timestamp;
-use tokio_postgres::types::Type;
 
 use crate::{
     AccessError, Callbacks, Error, Ledger,
@@ -19,7 +18,7 @@ use crate::{
     rules::machine::{Channel, Input, Observation, Verdict, Word},
     sellers::peers::Peer,
     store::snapshot::Snapshot,
-    store::{Fence, Find, Refused, RefusedCallback, param, short_digest},
+    store::{Find, Refused, RefusedCallback, ReplayKey, short_digest},
 };
 
 /// The path that a callback came to. It only finds the operation; nothing in it is trusted.
@@ -152,7 +151,7 @@ impl Ledger {
         // Before the body is parsed, so that no parsed body waits on the database, and every kind is capped.
         let scope = scoped(&binding, &["delivery keys"]);
         if !is_push
-            && self.store.fence_counts.live(&self.store.db, scope).await?.0
+            && self.store.replay_key_counts.live(&self.store.db, scope).await?.0
                 >= self.limits.delivery_keys_per_seller
         {
             return Err(Stop(Receipt::Full, "delivery_keys_full"));
@@ -167,7 +166,7 @@ impl Ledger {
         }
 
         let body_digest = short_digest(&[&json::canonical(&value)]);
-        let nonce = verified.nonce().map(|nonce| Fence {
+        let nonce = verified.nonce().map(|nonce| ReplayKey {
             id: scoped(&binding, &["nonce", &nonce.key_id, &nonce.value]),
             body: None,
             scope: scoped(&binding, &["nonces", &nonce.key_id]),
@@ -180,25 +179,25 @@ impl Ledger {
                 // The seller is trying to say something about this operation, so it is worth asking.
                 let seen = Observation::new(Channel::Callback { addressed: false }, Word::Irrelevant);
                 let evidence = Some(crate::rules::redact::evidence(body.clone(), &peer.seller));
-                let (detail, fences) = (Some(error.code().into()), nonce.into_iter().collect());
+                let (detail, replay_keys) = (Some(error.code().into()), nonce.into_iter().collect());
                 self.commit(
                     snapshot,
                     &peer,
-                    Change { actor, detail, evidence, fences, ..Change::new(Input::Mismatched(seen)) },
+                    Change { actor, detail, evidence, replay_keys, ..Change::new(Input::Mismatched(seen)) },
                 )
                 .await?;
                 return Err(Stop(Receipt::Malformed(error.code()), error.code()));
             }
         };
-        let delivery_key = Fence {
+        let delivery_key = ReplayKey {
             id: scoped(&binding, &["delivery key", &envelope.delivery_key]),
             body: Some(body_digest),
             scope,
             expires_at: now + self.limits.horizon,
         };
-        let fences = nonce.into_iter().chain([delivery_key]).collect();
+        let replay_keys = nonce.into_iter().chain([delivery_key]).collect();
         let change =
-            Change { actor, fences, ..snapshot.hear_callback(&peer.seller, envelope, body.clone())? };
+            Change { actor, replay_keys, ..snapshot.hear_callback(&peer.seller, envelope, body.clone())? };
         self.commit(snapshot, &peer, change).await
     }
 
@@ -217,7 +216,7 @@ impl Ledger {
         keys.check(signed.key_id(), now)?;
         let (for_key, in_all) = self
             .store
-            .fence_counts
+            .replay_key_counts
             .live(&self.store.db, scoped(binding, &["nonces", signed.key_id()]))
             .await?;
         if for_key >= self.limits.nonces_per_key || in_all >= self.limits.nonces {
@@ -232,7 +231,7 @@ impl Ledger {
         let mut applied = self.apply(snapshot, &peer.policy, &change).await?;
         if applied.fenced == Some(Refused::Rebound) {
             // Another body under a used delivery key cannot count, but it may be the only word of a second buy.
-            change.fences.retain(|fence| fence.body.is_none());
+            change.replay_keys.retain(|used| used.body.is_none());
             change.detail = Some("its delivery key is bound to another body".into());
             if let Input::Observed(seen) = change.input {
                 change.input = Input::Mismatched(seen);
@@ -242,7 +241,7 @@ impl Ledger {
         if applied.fenced.is_some() {
             return Err(Refusal::Replayed.into());
         }
-        self.store.fence_counts.add(&change.fences_for(applied.verdict));
+        self.store.replay_key_counts.add(&change.replay_keys_for(applied.verdict));
         let (receipt, outcome) = match applied.verdict {
             Verdict::Conflict => (Receipt::Conflict, "conflict"),
             Verdict::NotYet => (Receipt::Retry, "not_yet"),
@@ -268,16 +267,11 @@ impl Ledger {
         if recorded().contains(&entry) {
             return Ok(());
         }
-        let sql = "insert into @.seller_keys (tenant, seller, key_id, location, moved_from)
-                   values ($1, $2, $3, $4, nullif((select location from @.seller_keys where (tenant, seller) = ($1, $2)
-                                                   order by first_seen_at desc limit 1), $4))
-                   on conflict do nothing returning moved_from";
         let location: String = location.split('?').next().unwrap_or_default().chars().take(500).collect();
-        let values = [&binding.tenant, &binding.seller, &entry.0, &location];
-        if let Some(row) =
-            self.store.db.query(sql, &values.map(|value| param(value, Type::TEXT))).await?.first()
+        if let Some(first) =
+            self.store.record_seller_key(&binding.tenant, &binding.seller, key_id, &location).await?
         {
-            let moved_from: Option<&str> = row.get(0);
+            let moved_from = first.moved_from;
             self.metrics.first_seen_key(&binding.seller, moved_from.is_some());
             if let Some(from) = moved_from {
                 tracing::error!(

@@ -8,15 +8,17 @@ use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 use tokio::time::Instant;
 
+pub(crate) use crate::json::{raw, to_json};
 use crate::{
-    Error, Ledger,
-    queries::history,
+    Error, Ledger, State,
     rules::machine::{
-        Decision, EventKind, Input, Keep, Kind, Observation, Policy, Source, Verdict, Word, decide,
+        Action, Decision, Entry, EventKind, Input, Keep, Kind, Observation, Policy, Source, Verdict, Word,
+        decide,
     },
     rules::media_buy::{BuyWrite, BuyWriteKind, Facts},
+    store::history::Entries,
     store::snapshot::Snapshot,
-    store::{Event, Fence, Find, Refused, Ring, Write},
+    store::{Event, Find, Refused, ReplayKey, Topic, Write},
 };
 
 /// An input, with everything that is stored beside its decision.
@@ -35,7 +37,7 @@ pub(crate) struct Change {
     pub(crate) artifacts: Option<Value>,
     /// The status of the media buy that it names.
     pub(crate) buy_status: Option<String>,
-    pub(crate) fences: Vec<Fence>,
+    pub(crate) replay_keys: Vec<ReplayKey>,
     /// A replacement for the frozen request.
     pub(crate) request: Option<Bytes>,
 }
@@ -51,16 +53,16 @@ impl Change {
             result: None,
             artifacts: None,
             buy_status: None,
-            fences: Vec::new(),
+            replay_keys: Vec::new(),
             request: None,
         }
     }
 
     /// A callback that must be sent again leaves its delivery key unbound, so that a corrected one can count.
-    pub(crate) fn fences_for(&self, verdict: Verdict) -> Vec<Fence> {
-        self.fences
+    pub(crate) fn replay_keys_for(&self, verdict: Verdict) -> Vec<ReplayKey> {
+        self.replay_keys
             .iter()
-            .filter(|fence| fence.body.is_none() || verdict != Verdict::NotYet)
+            .filter(|used| used.body.is_none() || verdict != Verdict::NotYet)
             .copied()
             .collect()
     }
@@ -131,7 +133,7 @@ impl Ledger {
             let is_idle = decision.next == *snapshot.op
                 && decision.entries.is_empty()
                 && decision.hold_account_until.is_none();
-            if is_idle && !requeue && change.fences.is_empty() && change.request.is_none() {
+            if is_idle && !requeue && change.replay_keys.is_empty() && change.request.is_none() {
                 if !snapshot.is_guess {
                     return Ok(Applied { snapshot, verdict, fenced: None, decided });
                 }
@@ -146,7 +148,7 @@ impl Ledger {
                 None => {
                     crate::failpoint::crash("after-commit");
                     if holds_back {
-                        self.store.holdbacks.forget().await;
+                        self.store.backoffs.forget().await;
                     }
                     self.recent.remember(&place, &next);
                     self.announce(&next, &effects);
@@ -158,7 +160,7 @@ impl Ledger {
             place.forget();
             snapshot = self.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
             if sends && let Input::Begin { account_held_until, .. } = input.to_mut() {
-                *account_held_until = self.store.held_until(&snapshot.binding, true).await?;
+                *account_held_until = self.store.backoff_until(&snapshot.binding, true).await?;
             }
         }
     }
@@ -222,7 +224,6 @@ impl Ledger {
             request: change.request.clone().or_else(|| before.request.clone()),
             refusals: before.refusals.clone(),
             newer_state: None,
-            carried: before.carried.clone(),
             is_guess: false,
         };
         let (op, result) = (&*next.op, result.as_ref().map(|result| result.get().as_bytes()));
@@ -245,11 +246,11 @@ impl Ledger {
             settles: events.contains(&EventKind::Settled),
             disputed: op.disputed,
             media_buy_id: next.media_buy_id().cloned(),
-            document: next.carried.document(op),
+            document: to_json(op),
             continuation: op.continuation.as_ref().map(|task| seal("continuation", to_json(task).as_bytes())),
             result: result.map(|result| seal("result", result)),
             latest: latest.map(|latest| seal("latest", latest.get().as_bytes())),
-            entries: (!entries.is_empty()).then(|| history::stored(&entries, change, op.shown_state())),
+            entries: (!entries.is_empty()).then(|| stored_entries(&entries, change, op.shown_state())),
             evidence: change
                 .evidence
                 .as_ref()
@@ -258,7 +259,7 @@ impl Ledger {
             buys: bought_or_changed(&next, watch, keep, change).into_iter().collect(),
             watch_at: now + policy.poll_interval,
             new: None,
-            fences: change.fences_for(verdict),
+            replay_keys: change.replay_keys_for(verdict),
             events: events.iter().map(render).collect(),
             request: change.request.as_ref().map(|request| seal("request", request)),
             contested: key_status(op).filter(|contested| key_status(&before.op) != Some(*contested)),
@@ -296,11 +297,11 @@ impl Ledger {
             }
         }
         if !effects.events.is_empty() {
-            self.store.bell.ring(Ring::Events);
+            self.store.notifier.notify(Topic::Events);
             self.waiters.tell(snapshot);
         }
         if effects.is_due {
-            self.store.bell.ring(Ring::Work);
+            self.store.notifier.notify(Topic::Work);
         }
     }
 }
@@ -330,10 +331,17 @@ struct Content<'a> {
     artifacts: Option<&'a Value>,
 }
 
-pub(crate) fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("our own types have only string keys")
-}
-
-pub(crate) fn raw(value: &impl Serialize) -> Arc<RawValue> {
-    serde_json::value::to_raw_value(value).expect("our own types have only string keys").into()
+fn stored_entries(entries: &[Entry], change: &Change, state: State) -> String {
+    to_json(&Entries {
+        source: match &change.input {
+            Input::Acted(Action::Resolve(_) | Action::Restored) => "operator".into(),
+            Input::Acted(_) => "caller".into(),
+            _ => change.source().as_str().into(),
+        },
+        state: state.as_str().into(),
+        notes: entries.iter().map(|entry| (entry.kind.into(), (&*entry.note).into())).collect(),
+        actor: change.actor.as_deref().map(Into::into),
+        detail: change.detail.as_deref().map(Into::into),
+        label: change.label.map(Into::into),
+    })
 }

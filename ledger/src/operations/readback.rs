@@ -7,30 +7,29 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_protocol::{Tool, client::Client, json};
+use adcp_ledger_protocol::{client::Client, json};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use crate::{
-    Error, Ledger, Reason,
+    Error, Ledger, Reason, State,
     operations::commit::{Change, raw},
     operations::dispatch::Reach,
     rules::machine::{Finding, Input, Kind, Policy, Verdict, Work, decide},
     rules::redact::{self, Scrubber},
     rules::request::{is_plain_text, marked_operation},
     sellers::peers::Peer,
+    store::Find,
     store::snapshot::Snapshot,
-    store::{Find, param},
 };
 
 const ALL_STATUSES: [&str; 7] =
     ["pending_creatives", "pending_start", "active", "paused", "completed", "rejected", "canceled"];
 const MAX_PAGES: usize = 20_000;
 /// The most operations that join a scan without having asked for it.
-const MAX_BYSTANDERS: i64 = 5000;
+const MAX_BYSTANDERS: i32 = 5000;
 /// The most buys kept for one operation. Two are already a dispute.
 const MAX_MATCHES: usize = 32;
 /// Operations that fall due together wait this long for one another.
@@ -109,15 +108,8 @@ impl Ledger {
         mut keys: HashSet<Uuid>,
         peer: &Peer,
     ) -> Result<Vec<Seeker>, Error> {
-        let sql = "select key from @.states where (tenant, seller) = ($1, $2) and tool = any ($4)
-                   and state in ('dispatch-uncertain', 'terminal-result-pending', 'needs-review') limit $3";
-        let params = [
-            param(&binding.tenant, Type::TEXT),
-            param(&binding.seller, Type::TEXT),
-            param(&MAX_BYSTANDERS, Type::INT8),
-            param(&Tool::PURCHASES, Type::TEXT_ARRAY),
-        ];
-        keys.extend(self.store.db.query(sql, &params).await?.iter().map(|row| row.get::<_, Uuid>(0)));
+        let in_doubt = [State::DispatchUncertain, State::TerminalResultPending, State::NeedsReview];
+        keys.extend(self.store.open_purchases(binding, &in_doubt, MAX_BYSTANDERS).await?);
         let seeker = |key| async move {
             let snapshot = self
                 .load(Find::Key(key), false)
@@ -140,7 +132,10 @@ impl Ledger {
         let wants_readback = seeker.wants_readback(&peer.policy);
         for buy in std::mem::take(&mut seeker.named) {
             if seeker.snapshot.binding.is_at(&peer.seller)
-                && !self.belongs_to_another(&seeker.snapshot, id_of(&buy)).await?
+                && !self
+                    .store
+                    .is_bought_by_another(seeker.snapshot.key, &seeker.snapshot.binding, id_of(&buy))
+                    .await?
             {
                 seeker.own.push(buy);
             } else {
@@ -168,20 +163,6 @@ impl Ledger {
                 (Some(raw(&buy)), Some(redact::evidence(evidence.into(), &peer.seller)));
         }
         self.apply(snapshot, &peer.policy, &change).await.map(drop)
-    }
-
-    async fn belongs_to_another(&self, snapshot: &Snapshot, media_buy_id: &str) -> Result<bool, Error> {
-        let sql = "select from @.states where media_buy_id = $1 and (tenant, seller) = ($2, $3) and key <> $4
-                   and tool = any ($5) limit 1";
-        let binding = &snapshot.binding;
-        let params = [
-            param(&media_buy_id, Type::TEXT),
-            param(&binding.tenant, Type::TEXT),
-            param(&binding.seller, Type::TEXT),
-            param(&snapshot.key, Type::UUID),
-            param(&Tool::PURCHASES, Type::TEXT_ARRAY),
-        ];
-        Ok(!self.store.db.query(sql, &params).await?.is_empty())
     }
 
     /// A media buy's history names no request, so a revision that has moved may be another writer's doing.

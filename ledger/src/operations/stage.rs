@@ -5,17 +5,17 @@ use std::{sync::Arc, time::Duration};
 use adcp_ledger_protocol::Replay;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
-use tokio_postgres::{Row, Transaction, types::Type};
+use tokio_postgres::Transaction;
 use uuid::Uuid;
 
 use crate::{
     Access, AccessError, Caller, Error, Ledger, NewOperation, OperationView, Permit, Role, State,
-    operations::commit::{Change, Prepared, to_json},
+    operations::commit::{Change, Prepared},
     rules::machine::{Action, Decision, Entry, Input, Keep, Kind, Verdict, decide},
     rules::request::{Frozen, Setting, freeze},
     sellers::peers::Peer,
     store::snapshot::Snapshot,
-    store::{Find, NewRow, Param, Read, Refused, param},
+    store::{Find, NewRow, Refused, Within},
 };
 
 /// The answer to staging.
@@ -43,9 +43,6 @@ impl Stored {
         Staged { created: self.created, operation: OperationView { frozen_request, ..self.snapshot.view() } }
     }
 }
-
-/// The host's transaction, or else the ledger's own shared commits.
-type Within<'a, 't> = Option<&'a Transaction<'t>>;
 
 impl Ledger {
     /// Validates, freezes and stores a write, without calling the seller.
@@ -190,21 +187,17 @@ impl Ledger {
         (peer, accounts): (&Peer, Vec<serde_json::Value>),
         mut replay: Option<Replay>,
     ) -> Result<Stored, Error> {
-        let (key, now) = (Uuid::now_v7(), self.now_within(within).await?);
+        let (key, now) = (Uuid::now_v7(), self.store.db.now_within(within).await?);
         let (after, recovery_key) = (new.after.clone(), new.recovery_key.clone());
         let (seed, public_url) = (self.vault.seed(key.as_bytes()), self.public_url());
         let setting = Setting { key, seed, caller, id, seller: &peer.seller, accounts, public_url, now };
         let Frozen { binding, secrets, request, request_key_digest, op } = freeze(new, setting)?;
-        let row = Arc::new(NewRow {
-            follows: match op.kind {
-                Kind::Purchase => Some(self.predecessor(within, caller, after.as_deref(), &binding).await?),
-                Kind::Change | Kind::Other => None,
-            },
-            request_key_digest,
-            binding: to_json(&binding),
-            secrets: self.vault.seal(key.as_bytes(), "secrets", to_json(&secrets).as_bytes()),
-            request: self.vault.seal(key.as_bytes(), "request", &request),
-        });
+        let mut row = self.store.new_row(key, &binding, &secrets, &request);
+        row.request_key_digest = request_key_digest;
+        if op.kind == Kind::Purchase {
+            row.follows = Some(self.predecessor(within, caller, after.as_deref(), &binding).await?);
+        }
+        let row = Arc::new(row);
         let blank = Snapshot {
             key,
             binding: Arc::new(binding),
@@ -217,7 +210,6 @@ impl Ledger {
             request: Some(request),
             refusals: Vec::new(),
             newer_state: None,
-            carried: Default::default(),
             is_guess: false,
         };
         let change =
@@ -226,7 +218,7 @@ impl Ledger {
         let mut granted = None;
         // A refusal is explained by a second look, by which time its cause may be gone.
         for _ in 0..8 {
-            let (decided, now) = (Instant::now(), self.now_within(within).await?);
+            let (decided, now) = (Instant::now(), self.store.db.now_within(within).await?);
             let decision = first_decision(&blank, replay.map(|replay| (lease, replay)), peer, now);
             let permit = (decision.verdict == Verdict::Permit).then_some((lease, decided));
             granted = granted.or(permit);
@@ -234,11 +226,7 @@ impl Ledger {
                 self.prepare(&blank, decision, &change, &peer.policy, now);
             write.new = Some(row.clone());
             crate::failpoint::crash("before-commit");
-            let outcome = match within {
-                Some(transaction) => write.run_on(&self.store.db, transaction).await,
-                None => self.store.write(write).await,
-            };
-            match outcome {
+            match self.store.write_within(within, write).await {
                 Ok(None) => {
                     crate::failpoint::crash("after-commit");
                     if within.is_none() {
@@ -279,6 +267,7 @@ impl Ledger {
             same_key && it.op.kind == Kind::Purchase && it.op.state == State::Completed
         };
         Ok(self
+            .store
             .load_within(within, Find::id(caller, after), false)
             .await?
             .filter(passes_it_on)
@@ -295,71 +284,23 @@ impl Ledger {
     ) -> Result<Option<Snapshot>, Error> {
         let binding = &new.binding;
         let find = Find::Id { tenant: binding.tenant.clone(), id: binding.id.clone() };
-        if let Some(stored) = self.load_within(within, find, true).await? {
+        if let Some(stored) = self.store.load_within(within, find, true).await? {
             let recovery_key = recovery_key.map(|key| stored.secrets.recovery_digest(key));
             let is_same =
                 stored.binding.content == binding.content && stored.binding.recovery_key == recovery_key;
             return if is_same { Ok(Some(stored)) } else { Err(Error::Drift(binding.id.clone())) };
         }
-        // The holder is a disputed purchase, or else the end of the chain.
-        let sql = "select o.id, s.state from @.operations o join @.states s using (key)
-                   where (o.natural_key, o.tenant, o.seller) = ($1, $2, $3) and (o.contested or o.follows is not null)
-                     and exists (select from @.operations h where (h.natural_key, h.tenant, h.seller) = ($1, $2, $3)
-                                 and (h.contested or h.follows = $4))
-                   order by o.contested desc, o.created_at desc limit 1";
-        let params = [
-            param(&binding.natural_key, Type::TEXT),
-            param(&binding.tenant, Type::TEXT),
-            param(&binding.seller, Type::TEXT),
-            param(&row.follows, Type::UUID),
-        ];
-        if row.follows.is_some()
-            && let Some(holder) = self.query_within(within, sql, &params).await?.first()
+        if let Some(follows) = row.follows
+            && let Some((holder, state)) = self.store.natural_key_holder(within, binding, follows).await?
         {
-            return Err(Error::NaturalKeyHeld { holder: holder.get(0), state: holder.get(1) });
+            return Err(Error::NaturalKeyHeld { holder, state });
         }
-        let sql = "select from @.operations where request_key_digest = $1";
-        match self.query_within(within, sql, &[param(&row.request_key_digest, Type::UUID)]).await?.is_empty()
-        {
-            true => Ok(None),
-            false => Err(Error::IdempotencyKeyTaken),
+        match row.request_key_digest {
+            Some(digest) if self.store.is_request_key_taken(within, digest).await? => {
+                Err(Error::IdempotencyKeyTaken)
+            }
+            _ => Ok(None),
         }
-    }
-
-    async fn now_within(&self, within: Within<'_, '_>) -> Result<jiff::Timestamp, Error> {
-        match within {
-            Some(_) => Ok(self
-                .store
-                .db
-                .set_clock(self.query_within(within, "select clock_timestamp()", &[]).await?[0].get(0))),
-            None => self.store.db.now().await,
-        }
-    }
-
-    async fn query_within(
-        &self,
-        within: Within<'_, '_>,
-        sql: &str,
-        params: &[Param<'_>],
-    ) -> Result<Vec<Row>, Error> {
-        match within {
-            Some(transaction) => self.store.db.query_on(transaction, sql, params).await,
-            None => self.store.db.query(sql, params).await,
-        }
-    }
-
-    async fn load_within(
-        &self,
-        within: Within<'_, '_>,
-        find: Find,
-        with_request: bool,
-    ) -> Result<Option<Snapshot>, Error> {
-        let read = Read { find, with_request };
-        let row = match within {
-            Some(transaction) => read.run_on(&self.store.db, transaction).await?,
-            None => self.store.read(read).await?,
-        };
-        row.map(|row| self.unseal(&row)).transpose()
     }
 }
 

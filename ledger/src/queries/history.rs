@@ -1,21 +1,12 @@
 //! Who said what, when, in which bytes.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tokio_postgres::types::Type;
 use utoipa::ToSchema;
 
-use crate::{
-    Caller, Error, Ledger, State,
-    operations::commit::{Change, to_json},
-    rules::machine::{Action, Entry, Input},
-    store::snapshot::parse,
-    store::{Find, param},
-};
+use crate::{Caller, Error, Queries, store::Find, store::history::Part};
 
 /// One attempt, observation or action.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -46,54 +37,20 @@ pub struct HistoryItem {
     pub evidence_sha256: Option<String>,
 }
 
-/// One commit's entries, as they are stored.
-#[derive(Serialize, Deserialize)]
-struct Stored<'a> {
-    source: Cow<'a, str>,
-    state: Cow<'a, str>,
-    notes: Vec<(Cow<'a, str>, Cow<'a, str>)>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    actor: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    detail: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    label: Option<Cow<'a, str>>,
-}
-
-pub(crate) fn stored(entries: &[Entry], change: &Change, state: State) -> String {
-    to_json(&Stored {
-        source: match &change.input {
-            Input::Acted(Action::Resolve(_) | Action::Restored) => "operator".into(),
-            Input::Acted(_) => "caller".into(),
-            _ => change.source().as_str().into(),
-        },
-        state: state.as_str().into(),
-        notes: entries.iter().map(|entry| (entry.kind.into(), Cow::Borrowed(&*entry.note))).collect(),
-        actor: change.actor.as_deref().map(Into::into),
-        detail: change.detail.as_deref().map(Into::into),
-        label: change.label.map(Into::into),
-    })
-}
-
-impl Ledger {
+impl Queries<'_> {
     /// An operation's history, oldest first.
-    pub async fn history(&self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
-        let snapshot = self.load(Find::id(caller, id), true).await?;
-        // The winner's evidence opens only beside the result, so nothing newer than the snapshot is read.
-        let sql = "select version, at, entries, evidence from @.history where key = $1 and version <= $2 order by version";
-        let params = [param(&snapshot.key, Type::UUID), param(&snapshot.version, Type::INT4)];
-        let (result, mut items) =
-            (snapshot.result.as_ref().map(|result| result.get().as_bytes()), Vec::new());
-        for row in self.store.db.query(sql, &params).await? {
-            let stored: Stored<'_> = parse(row.get::<_, &str>(2).as_bytes())?;
-            let open = |sealed| self.vault.open_beside(snapshot.key.as_bytes(), "evidence", sealed, result);
-            let mut evidence = row.get::<_, Option<&[u8]>>(3).map(open).transpose()?;
+    pub async fn history(self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
+        let snapshot = self.ledger.store.load(Find::id(caller, id), true).await?;
+        let mut items = Vec::new();
+        for Part { version, at, entries: stored, mut evidence } in
+            self.ledger.store.history(&snapshot).await?
+        {
             let mut detail = stored.detail;
             for (kind, note) in stored.notes {
                 let evidence = evidence.take();
                 items.push(HistoryItem {
-                    version: row.get(0),
-                    at: row.get(1),
+                    version,
+                    at,
                     // A first attempt can share its caller's staging commit.
                     source: if kind == "attempt" { "ledger".into() } else { stored.source.to_string() },
                     kind: kind.into(),

@@ -3,15 +3,14 @@
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio_postgres::{Row, types::Type};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{
-    Error, Ledger, OperationView, State, Tenants,
+    Error, OperationView, Queries, State, Tenants,
     rules::request::is_plain_text,
     store::snapshot::Snapshot,
-    store::{Find, param},
+    store::{Find, lists::Selection},
 };
 
 /// Which operations to list. Every filter that is set must match exactly.
@@ -23,6 +22,10 @@ pub struct Filter {
     pub seller: Option<String>,
     /// Of this AdCP tool.
     pub tool: Option<String>,
+    /// Staged by this principal.
+    pub staged_by: Option<String>,
+    /// For the account with this `account_id`.
+    pub account: Option<String>,
     /// Under this natural key.
     pub natural_key: Option<String>,
     /// That created or change this media buy.
@@ -49,10 +52,18 @@ impl Filter {
 
     /// Whether a text filter holds what no stored value can, such as the NUL that PostgreSQL refuses.
     fn matches_nothing(&self) -> bool {
-        [&self.seller, &self.tool, &self.natural_key, &self.media_buy_id, &self.purchase_order_ref]
-            .into_iter()
-            .flatten()
-            .any(|text| !is_plain_text(text))
+        [
+            &self.seller,
+            &self.tool,
+            &self.staged_by,
+            &self.account,
+            &self.natural_key,
+            &self.media_buy_id,
+            &self.purchase_order_ref,
+        ]
+        .into_iter()
+        .flatten()
+        .any(|text| !is_plain_text(text))
     }
 }
 
@@ -101,10 +112,10 @@ fn storable(time: Timestamp) -> Timestamp {
     Timestamp::from_nanosecond((micros * 1000).min(Timestamp::MAX.as_nanosecond())).unwrap_or(time)
 }
 
-impl Ledger {
+impl Queries<'_> {
     /// One page of the tenants' operations, the last staged first. With `settled_from` or `settled_to`
     /// the last settled comes first. Following `next_cursor` repeats no operation, whatever is written meanwhile.
-    pub async fn list(&self, tenants: &Tenants, filter: &Filter) -> Result<Page, Error> {
+    pub async fn list(self, tenants: &Tenants, filter: &Filter) -> Result<Page, Error> {
         let is_ranged = filter.settled_from.or(filter.settled_to).is_some();
         let from = is_ranged.then(|| storable(filter.settled_from.unwrap_or(Timestamp::UNIX_EPOCH)));
         let top = match is_ranged {
@@ -122,29 +133,27 @@ impl Ledger {
             return Ok(Page::default());
         }
         let limit = filter.limit.unwrap_or(Filter::DEFAULT_LIMIT).clamp(1, Filter::MAX_LIMIT);
-        let (names, state, size) = (tenant_names(tenants), filter.state.map(State::as_str), limit as i32 + 1);
-        let natural_key = filter.natural_key.as_deref().map(crate::rules::request::normal_key);
-        let params = [
-            param(&names, Type::TEXT_ARRAY),
-            param(&filter.seller, Type::TEXT),
-            param(&filter.tool, Type::TEXT),
-            param(&state, Type::TEXT),
-            param(&natural_key, Type::TEXT),
-            param(&filter.media_buy_id, Type::TEXT),
-            param(&filter.purchase_order_ref, Type::TEXT),
-            param(&filter.disputed, Type::BOOL),
-            param(&from, Type::TIMESTAMPTZ),
-            param(&below.0, Type::TIMESTAMPTZ),
-            param(&below.1, Type::UUID),
-            param(&size, Type::INT4),
-        ];
-        let sql = "select * from @.list($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
-        let rows = self.store.db.query(sql, &params).await?;
-        let next_cursor = (rows.len() > limit).then(|| {
-            let last = &rows[limit - 1];
-            Cursor(last.get::<_, Option<Timestamp>>(1).filter(|_| is_ranged), last.get(0)).to_string()
+        let natural_key = filter.natural_key.as_deref().map(crate::rules::natural_key::normal);
+        let selection = Selection {
+            tenants: tenant_names(tenants),
+            seller: filter.seller.as_deref(),
+            tool: filter.tool.as_deref(),
+            state: filter.state.map(State::as_str),
+            principal: filter.staged_by.as_deref(),
+            account: filter.account.as_deref(),
+            natural_key: natural_key.as_deref(),
+            media_buy_id: filter.media_buy_id.as_deref(),
+            purchase_order_ref: filter.purchase_order_ref.as_deref(),
+            disputed: filter.disputed,
+            settled_from: from,
+            below: (below.0, below.1),
+        };
+        let listed = self.ledger.store.list(&selection, limit + 1).await?;
+        let next_cursor = (listed.len() > limit).then(|| {
+            let last = &listed[limit - 1];
+            Cursor(last.settled_at.filter(|_| is_ranged), last.key).to_string()
         });
-        let mut items = self.views(&rows[..rows.len().min(limit)]).await?;
+        let mut items = self.views(listed.iter().take(limit).map(|it| it.key).collect()).await?;
         // An operation may have moved on since its key was found.
         items.retain(|it| {
             filter.state.is_none_or(|state| it.is(state))
@@ -154,18 +163,15 @@ impl Ledger {
     }
 
     /// The newest operations, up to [`Filter::DEFAULT_LIMIT`], whose id, natural key, purchase order or media buy is `text`.
-    pub async fn search(&self, tenants: &Tenants, text: &str) -> Result<Vec<OperationView>, Error> {
+    pub async fn search(self, tenants: &Tenants, text: &str) -> Result<Vec<OperationView>, Error> {
         if !is_plain_text(text) {
             return Ok(Vec::new());
         }
-        let (names, size) = (tenant_names(tenants), Filter::DEFAULT_LIMIT as i32);
-        let params = [param(&names, Type::TEXT_ARRAY), param(&text, Type::TEXT), param(&size, Type::INT4)];
-        self.views(&self.store.db.query("select * from @.search($1, $2, $3)", &params).await?).await
+        self.views(self.ledger.store.search(tenant_names(tenants), text, Filter::DEFAULT_LIMIT).await?).await
     }
 
-    /// The operations whose keys are these rows' first column.
-    async fn views(&self, rows: &[Row]) -> Result<Vec<OperationView>, Error> {
-        let loads = rows.iter().map(|row| self.load(Find::Key(row.get(0)), false));
+    async fn views(self, keys: Vec<Uuid>) -> Result<Vec<OperationView>, Error> {
+        let loads = keys.into_iter().map(|key| self.ledger.store.load(Find::Key(key), false));
         Ok(try_join_all(loads).await?.iter().map(Snapshot::view).collect())
     }
 }

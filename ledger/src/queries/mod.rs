@@ -4,3 +4,18 @@ pub(crate) mod history;
 pub(crate) mod list;
 pub(crate) mod overview;
 pub(crate) mod view;
+
+use crate::Ledger;
+
+/// Reads what the ledger holds. It comes from [`Ledger::queries`].
+#[derive(Clone, Copy)]
+pub struct Queries<'a> {
+    pub(crate) ledger: &'a Ledger,
+}
+
+impl Ledger {
+    /// Lists, search, histories and the overview.
+    pub fn queries(&self) -> Queries<'_> {
+        Queries { ledger: self }
+    }
+}

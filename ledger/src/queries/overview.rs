@@ -2,12 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use crate::{
-    Error, Ledger, State, Tenants, queries::list::tenant_names, store::param, store::snapshot::parse,
-};
+use crate::{Error, Queries, Tenants, queries::list::tenant_names};
 
 /// The state of some tenants' work at one moment.
 #[derive(Debug, Clone, Deserialize)]
@@ -113,15 +110,9 @@ fn time_of_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, 
     Ok(Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX))
 }
 
-impl Ledger {
+impl Queries<'_> {
     /// Queue sizes and ages, disputes, the outbox and each seller's health. Its cost does not grow with history.
-    pub async fn overview(&self, tenants: &Tenants) -> Result<Overview, Error> {
-        let settled: Vec<_> =
-            State::ALL.into_iter().filter(|it| it.is_settled()).map(State::as_str).collect();
-        let (names, cap) = (tenant_names(tenants), Overview::MAX_COUNT as i32);
-        let params =
-            [param(&names, Type::TEXT_ARRAY), param(&settled, Type::TEXT_ARRAY), param(&cap, Type::INT4)];
-        let rows = self.store.db.query("select @.overview($1, $2, $3)", &params).await?;
-        parse(rows[0].get::<_, &str>(0).as_bytes())
+    pub async fn overview(self, tenants: &Tenants) -> Result<Overview, Error> {
+        self.ledger.store.overview(tenant_names(tenants), Overview::MAX_COUNT as i32).await
     }
 }

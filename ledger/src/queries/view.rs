@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Reason, Source, State,
-    operations::commit::raw,
+    json::raw,
     rules::machine::{Pause, Resume},
     store::snapshot::Snapshot,
 };

@@ -73,6 +73,12 @@ impl Binding {
         self.accounts.first().filter(|_| self.names_account)
     }
 
+    /// The id of that account, which lists filter on. It is empty if there is none.
+    pub(crate) fn account_id(&self) -> &str {
+        let id = self.account().and_then(|account| account["account_id"].as_str());
+        id.filter(|id| super::ids::is_plain_text(id)).unwrap_or_default()
+    }
+
     pub(crate) fn account_digest(&self) -> Uuid {
         let account = self.account().map(json::canonical).unwrap_or_default();
         short_digest(&[self.tenant.as_bytes(), self.seller.as_bytes(), &account])
@@ -132,8 +138,9 @@ pub(crate) struct Secrets {
     /// The request's idempotency key, to strike from whatever echoes it. A key that the caller has
     /// also used in the open, as its order number say, is not kept here: striking it would damage results.
     pub(crate) request_key: Option<String>,
-    /// The other secrets in the request, such as bank details, to strike in the same way.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The other secrets in the request, such as bank details, to strike in the same way. They are
+    /// stored apart, and pruned with the request.
+    #[serde(default, skip_serializing)]
     pub(crate) in_request: Vec<String>,
 }
 

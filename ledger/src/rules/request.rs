@@ -208,7 +208,8 @@ pub(crate) struct Frozen {
     pub(crate) binding: Binding,
     pub(crate) secrets: Secrets,
     pub(crate) request: Bytes,
-    pub(crate) request_key_digest: Uuid,
+    /// None if no caller can learn the idempotency key, and so none can bring it again.
+    pub(crate) request_key_digest: Option<Uuid>,
     pub(crate) op: Operation,
 }
 
@@ -277,6 +278,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     });
     drop(supplied);
     secrets.in_request = crate::rules::redact::secrets_in(&new.request);
+    let caller_knows_key = own_key.is_some() || new.hold;
     let request_key = own_key.unwrap_or_else(|| Uuid::new_v4().to_string());
     if let Some(members) = new.request.as_object_mut() {
         members.entry("idempotency_key").or_insert_with(|| request_key.as_str().into());
@@ -284,8 +286,8 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     }
     tool.check_request(&new.request).map_err(|violations| within("/request", violations))?;
 
-    let request_key_digest =
-        short_digest(&[caller.tenant.as_bytes(), seller.id.as_bytes(), request_key.as_bytes()]);
+    let request_key_digest = caller_knows_key
+        .then(|| short_digest(&[caller.tenant.as_bytes(), seller.id.as_bytes(), request_key.as_bytes()]));
     secrets.request_key = (!is_public).then_some(request_key);
     let kind = match binding.media_buy_id {
         _ if tool.is_purchase() => Kind::Purchase,

@@ -115,15 +115,21 @@ fn take_batch<J: Job>(waiting: &mut Vec<(J, Answer<J>)>) -> (Vec<J>, Vec<Answer<
 }
 
 async fn run<J: Job>(db: &Database, jobs: Vec<J>, answers: Vec<Answer<J>>) {
+    let jobs_may_race = jobs.len() > 1;
     // A send fails only when its caller has gone.
     match J::run(db, &jobs).await {
         Ok(outputs) => {
             answers.into_iter().zip(outputs).for_each(|(answer, output)| drop(answer.send(Ok(output))))
         }
         // The server rolled the batch back, perhaps for one job's sake, so each is tried alone.
-        Err(Error::Database(_)) if jobs.len() > 1 => {
+        Err(error @ (Error::Contended(_) | Error::Database(_))) if jobs.len() > 1 || error.is_transient() => {
             let alone = jobs.chunks(1).zip(answers).map(|(job, answer)| async move {
-                drop(answer.send(J::run(db, job).await.map(|mut outputs| outputs.remove(0))));
+                let mut outcome = J::run(db, job).await;
+                // Two that raced in the batch race again now. The loser's next try sees the winner.
+                if jobs_may_race && matches!(outcome, Err(Error::Contended(_))) {
+                    outcome = J::run(db, job).await;
+                }
+                drop(answer.send(outcome.map(|mut outputs| outputs.remove(0))));
             });
             join_all(alone).await;
         }

@@ -9,7 +9,7 @@ use adcp_ledger_postgres::Connector;
 use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use jiff::Timestamp;
 use tokio_postgres::{
-    GenericClient, Row,
+    GenericClient, Row, Transaction,
     types::{ToSql, Type},
 };
 
@@ -23,6 +23,9 @@ const CLOCK_LIFETIME: Duration = Duration::from_secs(5);
 
 /// A query parameter with its type, which spares a round trip and a named statement.
 pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// The host's own transaction, if the work is part of one. It may hold rows that nobody else can see yet.
+pub(crate) type Within<'a, 'b> = Option<&'a Transaction<'b>>;
 
 pub(crate) fn param<T: ToSql + Sync>(value: &T, kind: Type) -> Param<'_> {
     (value, kind)
@@ -73,6 +76,19 @@ impl Database {
         outcome
     }
 
+    /// The same, in the host's transaction if there is one.
+    pub(crate) async fn query_within(
+        &self,
+        within: Within<'_, '_>,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        match within {
+            Some(transaction) => self.query_on(transaction, sql, params).await,
+            None => self.query(sql, params).await,
+        }
+    }
+
     /// The same on a connection or in a transaction that the caller holds.
     pub(crate) async fn query_on(
         &self,
@@ -103,11 +119,17 @@ impl Database {
             Some((time, age)) if age < CLOCK_LIFETIME => {
                 Ok(time + Duration::from_micros(age.as_micros() as u64))
             }
-            _ => {
-                let rows = self.query("select clock_timestamp()", &[]).await?;
-                Ok(self.set_clock(rows[0].get(0)))
-            }
+            _ => self.read_clock(None).await,
         }
+    }
+
+    /// The same, but a host's transaction never waits for a connection of ours.
+    pub(crate) async fn now_within(&self, within: Within<'_, '_>) -> Result<Timestamp, Error> {
+        if within.is_some() { self.read_clock(within).await } else { self.now().await }
+    }
+
+    async fn read_clock(&self, within: Within<'_, '_>) -> Result<Timestamp, Error> {
+        Ok(self.set_clock(self.query_within(within, "select clock_timestamp()", &[]).await?[0].get(0)))
     }
 
     pub(crate) fn set_clock(&self, time: Timestamp) -> Timestamp {

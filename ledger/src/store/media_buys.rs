@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-const COLUMNS: &str = "m.*, (select o.binding from @.operations o where o.key = m.owner) as binding";
+const COLUMNS: &str = "m.*, @.binding_of(m.owner) as binding";
 
 /// One media buy, as it is stored.
 pub(crate) struct BuyRow {

@@ -1,65 +1,66 @@
-//! PostgreSQL: the only thing that the ledger's processes share.
+//! PostgreSQL: the only thing that the ledger's processes share. All SQL and all sealing are here, and nothing is decided.
 
+mod backoffs;
 mod batch;
-mod bell;
 mod database;
-mod fences;
-mod holdbacks;
 mod migrate;
+mod notify;
+mod queue;
 mod read;
 mod records;
+mod replay_keys;
+mod seller_keys;
+mod staging;
+mod vocabulary;
 mod write;
 
-pub(crate) mod carried;
+pub(crate) mod checks;
+pub(crate) mod history;
+pub(crate) mod lists;
 pub(crate) mod media_buys;
+pub(crate) mod reseal;
+pub(crate) mod retention;
 pub(crate) mod snapshot;
 pub(crate) mod vault;
 
 use std::sync::Arc;
 
-pub use self::bell::Wake;
+pub use self::notify::Wake;
 pub(crate) use self::{
     batch::{Batcher, Job},
-    bell::{Bell, Ring},
-    database::{Database, Param, param},
-    fences::{Fence, FenceCounts, RefusedCallback},
-    read::{Find, Read, Row},
-    write::{Event, NewRow, Refused, Write},
+    database::{Database, Param, Within, param},
+    notify::{Notifier, Topic},
+    read::Find,
+    replay_keys::{RefusedCallback, ReplayKey, ReplayKeyCounts},
+    staging::NewRow,
+    write::{Event, Refused, Write},
 };
-use crate::Error;
+use self::{read::Read, vault::Vault};
 pub(crate) use crate::rules::ids::short_digest;
 
 pub(crate) struct Store {
     pub(crate) db: Arc<Database>,
-    pub(crate) bell: Bell,
-    pub(crate) fence_counts: FenceCounts,
-    pub(crate) holdbacks: holdbacks::Holdbacks,
+    pub(crate) vault: Arc<Vault>,
+    pub(crate) notifier: Notifier,
+    pub(crate) replay_key_counts: ReplayKeyCounts,
+    pub(crate) backoffs: backoffs::Backoffs,
     reads: Batcher<Read>,
     writes: Batcher<Write>,
     pub(crate) refusals: Batcher<RefusedCallback>,
 }
 
 impl Store {
-    pub(crate) fn new(db: Database) -> Self {
+    pub(crate) fn new(db: Database, vault: Arc<Vault>) -> Self {
         let db = Arc::new(db);
         Self {
-            bell: Bell::new(db.clone()),
-            fence_counts: FenceCounts::default(),
-            holdbacks: Default::default(),
+            vault,
+            notifier: Notifier::new(db.clone()),
+            replay_key_counts: ReplayKeyCounts::default(),
+            backoffs: Default::default(),
             reads: Batcher::start(db.clone()),
             writes: Batcher::start(db.clone()),
             refusals: Batcher::start(db.clone()),
             db,
         }
-    }
-
-    /// Reads one operation, sharing a round trip with concurrent readers.
-    pub(crate) async fn read(&self, read: Read) -> Result<Option<Row>, Error> {
-        self.reads.submit(read).await
-    }
-
-    /// Commits one decision, sharing a commit with concurrent writers. After an error it may or may not be committed.
-    pub(crate) async fn write(&self, write: Write) -> Result<Option<Refused>, Error> {
-        self.writes.submit(write).await
     }
 }

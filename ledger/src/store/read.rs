@@ -1,12 +1,12 @@
-//! Reading operations.
+//! Reading operations, many in one round trip.
 
-use tokio_postgres::{GenericClient, types::Type};
+use std::collections::HashMap;
+
+use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Database, Job, param};
-use crate::Error;
-
-const SQL: &str = "select * from @.read($1, $2, $3, $4)";
+use super::{Database, Job, Within, param};
+use crate::{Caller, Error};
 
 #[derive(Clone)]
 pub(crate) enum Find {
@@ -14,39 +14,26 @@ pub(crate) enum Find {
     Id { tenant: String, id: String },
 }
 
-pub(crate) struct Read {
-    pub(crate) find: Find,
-    pub(crate) with_request: bool,
-}
-
-/// One operation's stored columns, still sealed.
-pub(crate) struct Row(tokio_postgres::Row);
-
-impl Row {
-    pub(crate) fn get<'a, T: tokio_postgres::types::FromSql<'a>>(&'a self, column: &str) -> T {
-        self.0.get(column)
+impl Find {
+    pub(crate) fn id(caller: &Caller, id: &str) -> Self {
+        // PostgreSQL refuses a NUL in text, and no stored id has one.
+        Self::Id { tenant: caller.tenant.clone(), id: id.replace('\0', "/") }
     }
 }
 
-impl Read {
-    /// Reads inside the host's transaction, which may hold rows that nobody else can see yet.
-    pub(crate) async fn run_on(
-        self,
-        db: &Database,
-        client: &(impl GenericClient + Sync),
-    ) -> Result<Option<Row>, Error> {
-        let columns = Columns::of(std::slice::from_ref(&self));
-        Ok(found(db, db.query_on(client, SQL, &columns.params()).await?).remove(0))
-    }
+pub(super) struct Read {
+    pub(super) find: Find,
+    pub(super) with_request: bool,
 }
 
 impl Job for Read {
+    /// The operation's stored columns, still sealed.
     type Output = Option<Row>;
 
     const COMMITS: bool = false;
 
     async fn run(db: &Database, reads: &[Self]) -> Result<Vec<Option<Row>>, Error> {
-        Ok(found(db, db.query(SQL, &Columns::of(reads).params()).await?))
+        read(db, None, reads).await
     }
 
     // A request can be megabytes, so only a few are fetched at once.
@@ -55,38 +42,40 @@ impl Job for Read {
     }
 }
 
-fn found(db: &Database, rows: Vec<tokio_postgres::Row>) -> Vec<Option<Row>> {
+/// Each read gets the row that has its own key, or its own tenant and id, whatever order the rows come in.
+pub(super) async fn read<'a>(
+    db: &Database,
+    within: Within<'_, '_>,
+    reads: &'a [Read],
+) -> Result<Vec<Option<Row>>, Error> {
+    let cells = |read: &'a Read| match &read.find {
+        Find::Key(key) => (Some(*key), (None, None)),
+        Find::Id { tenant, id } => (None, (Some(tenant.as_str()), Some(id.as_str()))),
+    };
+    let (keys, names): (Vec<_>, (Vec<_>, Vec<_>)) = reads.iter().map(cells).unzip();
+    let (tenants, ids) = keys.contains(&None).then_some(names).unzip();
+    let with_requests: Vec<_> = reads.iter().map(|read| read.with_request).collect();
+    let params = [
+        param(&keys, Type::UUID_ARRAY),
+        param(&tenants, Type::TEXT_ARRAY),
+        param(&ids, Type::TEXT_ARRAY),
+        param(&with_requests, Type::BOOL_ARRAY),
+    ];
+    let rows = db.query_within(within, "select * from @.read($1, $2, $3, $4)", &params).await?;
     if let Some(last) = rows.last() {
         db.set_clock(last.get("now"));
     }
-    rows.into_iter().map(|row| row.get::<_, Option<Uuid>>("key").map(|_| Row(row))).collect()
-}
-
-struct Columns<'a> {
-    keys: Vec<Option<Uuid>>,
-    /// These two are null if every read is by key.
-    tenants: Option<Vec<Option<&'a str>>>,
-    ids: Option<Vec<Option<&'a str>>>,
-    with_requests: Vec<bool>,
-}
-
-impl<'a> Columns<'a> {
-    fn of(reads: &'a [Read]) -> Self {
-        let cells = |read: &'a Read| match &read.find {
-            Find::Key(key) => (Some(*key), (None, None)),
-            Find::Id { tenant, id } => (None, (Some(tenant.as_str()), Some(id.as_str()))),
-        };
-        let (keys, names): (Vec<_>, _) = reads.iter().map(cells).unzip();
-        let (tenants, ids) = keys.contains(&None).then_some(names).unzip();
-        Self { keys, tenants, ids, with_requests: reads.iter().map(|read| read.with_request).collect() }
+    let mut by_key = HashMap::<(Uuid, bool), &Row>::new();
+    let mut by_id = HashMap::<(&str, &str, bool), &Row>::new();
+    for row in &rows {
+        by_key.insert((row.get("key"), row.get("with_request")), row);
+        if ids.is_some() {
+            by_id.insert((row.get("tenant"), row.get("id"), row.get("with_request")), row);
+        }
     }
-
-    fn params(&self) -> [super::Param<'_>; 4] {
-        [
-            param(&self.keys, Type::UUID_ARRAY),
-            param(&self.tenants, Type::TEXT_ARRAY),
-            param(&self.ids, Type::TEXT_ARRAY),
-            param(&self.with_requests, Type::BOOL_ARRAY),
-        ]
-    }
+    let answer = |Read { find, with_request }: &Read| match find {
+        Find::Key(key) => by_key.get(&(*key, *with_request)).map(|row| Row::clone(row)),
+        Find::Id { tenant, id } => by_id.get(&(tenant, id, *with_request)).map(|row| Row::clone(row)),
+    };
+    Ok(reads.iter().map(answer).collect())
 }

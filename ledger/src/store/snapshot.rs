@@ -6,14 +6,17 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio_postgres::Row;
 use uuid::Uuid;
 
+use super::{
+    Find, Store, Within,
+    read::{Read, read},
+};
 use crate::{
-    Caller, Error, Ledger, RefusedCallbacks, State,
+    Error, RefusedCallbacks, State,
     rules::binding::{Binding, Secrets},
     rules::machine::Operation,
-    store::carried::Carried,
-    store::{Find, Read, Row},
 };
 
 #[derive(Clone)]
@@ -33,27 +36,34 @@ pub(crate) struct Snapshot {
     pub(crate) refusals: Vec<RefusedCallbacks>,
     /// The stored state's name, if a newer release wrote something that this one must leave alone.
     pub(crate) newer_state: Option<String>,
-    pub(crate) carried: Carried,
     /// Whether it was remembered and not read, so that another process may have moved it long since.
     pub(crate) is_guess: bool,
 }
 
-impl Find {
-    pub(crate) fn id(caller: &Caller, id: &str) -> Self {
-        // PostgreSQL refuses a NUL in text, and no stored id has one.
-        Self::Id { tenant: caller.tenant.clone(), id: id.replace('\0', "/") }
-    }
-}
-
-impl Ledger {
+impl Store {
+    /// Reads one operation, sharing a round trip with concurrent readers.
     pub(crate) async fn load(&self, find: Find, with_request: bool) -> Result<Snapshot, Error> {
-        self.unseal(&self.store.read(Read { find, with_request }).await?.ok_or(Error::NotFound)?)
+        self.load_within(None, find, with_request).await?.ok_or(Error::NotFound)
     }
 
-    pub(crate) fn unseal(&self, row: &Row) -> Result<Snapshot, Error> {
+    pub(crate) async fn load_within(
+        &self,
+        within: Within<'_, '_>,
+        find: Find,
+        with_request: bool,
+    ) -> Result<Option<Snapshot>, Error> {
+        let wanted = Read { find, with_request };
+        let row = match within {
+            Some(_) => read(&self.db, within, &[wanted]).await?.remove(0),
+            None => self.reads.submit(wanted).await?,
+        };
+        row.map(|row| self.unseal(&row)).transpose()
+    }
+
+    fn unseal(&self, row: &Row) -> Result<Snapshot, Error> {
         let key: Uuid = row.get("key");
         let open = |column: &str| {
-            row.get::<Option<&[u8]>>(column)
+            row.get::<_, Option<&[u8]>>(column)
                 .map(|sealed| self.vault.open(key.as_bytes(), column, sealed))
                 .transpose()
         };
@@ -68,19 +78,20 @@ impl Ledger {
             (Ok(op), Ok(continuation), Some(_)) => (Operation { continuation, ..op }, None),
             _ => (readable_part(document), Some(state.into())),
         };
+        let mut secrets: Secrets = parse(&open("secrets")?.unwrap_or_default())?;
+        secrets.in_request = open("request_secrets")?.as_deref().map_or(Ok(Vec::new()), parse)?;
         Ok(Snapshot {
             key,
-            binding: Arc::new(parse(row.get::<&str>("binding").as_bytes())?),
-            secrets: Arc::new(parse(&open("secrets")?.unwrap_or_default())?),
+            binding: Arc::new(parse(row.get::<_, &str>("binding").as_bytes())?),
+            secrets: Arc::new(secrets),
             version: row.get("version"),
-            carried: Carried::of(document, &op),
             op: Arc::new(op),
             queued_at: row.get("due_at"),
             result: payload("result")?,
             latest: payload("latest")?,
             request: open("request")?.map(Bytes::from),
             refusals: row
-                .get::<Option<&str>>("refusals")
+                .get::<_, Option<&str>>("refusals")
                 .map_or(Ok(Vec::new()), |json| parse(json.as_bytes()))?,
             newer_state,
             is_guess: false,

@@ -10,6 +10,7 @@ use aws_lc_rs::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 
+use super::vocabulary::VOCABULARY;
 use crate::Error;
 
 const FORMAT: u8 = 1;
@@ -19,8 +20,6 @@ const HEADER_LEN: usize = PREFIX_LEN + NONCE_LEN;
 const ALONE: u8 = 0;
 const BY_VOCABULARY: u8 = 1;
 const BY_TWIN: u8 = 2;
-/// The member names of AdCP's writes and of our events. Stored values refer to its bytes, so it never changes.
-const VOCABULARY: &[u8] = include_bytes!("vocabulary.bin");
 /// Below this, a dictionary takes longer to index than its saving is worth.
 const SHORT: usize = 256;
 /// How far back LZ4 can refer.
@@ -102,7 +101,7 @@ impl Vault {
         let (packing, dictionary) = match twin {
             Some(twin) if twin.len() <= LZ4_WINDOW => (BY_TWIN, twin),
             _ if value.len() < SHORT => (ALONE, &[][..]),
-            _ => (BY_VOCABULARY, VOCABULARY),
+            _ => (BY_VOCABULARY, VOCABULARY.as_bytes()),
         };
         self.encrypt(row, column, &[&[packing], &compress_prepend_size_with_dict(value, dictionary)])
     }
@@ -121,7 +120,7 @@ impl Vault {
         let plain = self.decrypt(row, column, sealed)?;
         let (dictionary, block) = match (&plain[..], twin) {
             ([ALONE, block @ ..], _) => (&[][..], block),
-            ([BY_VOCABULARY, block @ ..], _) => (VOCABULARY, block),
+            ([BY_VOCABULARY, block @ ..], _) => (VOCABULARY.as_bytes(), block),
             ([BY_TWIN, block @ ..], Some(twin)) => (twin, block),
             _ => return Err(damaged(column)),
         };

@@ -3,22 +3,26 @@
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
-use tokio_postgres::{
-    GenericClient,
-    types::{ToSql, Type},
-};
+use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use super::{
-    Database, Fence, Job, Param, param,
+    Database, Job, NewRow, Param, ReplayKey, Store, Within, param,
     records::{Record, records},
 };
 use crate::{Error, rules::binding::Binding, rules::machine::Policy, rules::media_buy::BuyWrite};
 
 static SQL: LazyLock<String> = LazyLock::new(|| {
     let tolerance = Policy::CLOCK_TOLERANCE.as_secs();
-    format!("select * from @.write('{tolerance}s', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
+    let params: String = (1..=2 + LISTS).map(|number| format!(", ${number}")).collect();
+    format!("select * from @.write('{tolerance}s'{params})")
 });
+
+/// How many lists the function takes.
+const LISTS: usize = 12;
+/// The history of an operation's first commits rides on its own row. Every move rewrites that, so it is bounded.
+pub(super) const RIDING_COMMITS: i32 = 5;
+const RIDING_BYTES: usize = 1200;
 
 /// One decision, ready for the database. Payloads are sealed already.
 #[derive(Clone)]
@@ -28,7 +32,7 @@ pub(crate) struct Write {
     /// The version that the decision was made against; 0 for a new operation.
     pub(crate) version: i32,
     pub(crate) decided_at: Timestamp,
-    /// Whether it grants a permit, which a held-back account forbids.
+    /// Whether it grants a permit, which a backoff forbids.
     pub(crate) sends: bool,
     pub(crate) state: &'static str,
     pub(crate) due_at: Option<Timestamp>,
@@ -46,22 +50,13 @@ pub(crate) struct Write {
     /// When the seller is first asked about those buys.
     pub(crate) watch_at: Timestamp,
     pub(crate) new: Option<Arc<NewRow>>,
-    pub(crate) fences: Vec<Fence>,
+    pub(crate) replay_keys: Vec<ReplayKey>,
     pub(crate) events: Vec<Event>,
     /// A replacement for the frozen request.
     pub(crate) request: Option<Vec<u8>>,
     /// Gives up the natural key, and says whether a dispute blocks it all the same.
     pub(crate) contested: Option<bool>,
     pub(crate) hold_account_until: Option<Timestamp>,
-}
-
-/// What is written once, at staging.
-pub(crate) struct NewRow {
-    pub(crate) follows: Option<Uuid>,
-    pub(crate) request_key_digest: Uuid,
-    pub(crate) binding: String,
-    pub(crate) secrets: Vec<u8>,
-    pub(crate) request: Vec<u8>,
 }
 
 /// An outbox row.
@@ -85,21 +80,40 @@ pub(crate) enum Refused {
     Rebound,
 }
 
-impl Write {
-    /// Writes inside the host's transaction.
-    pub(crate) async fn run_on(
-        self,
-        db: &Database,
-        client: &(impl GenericClient + Sync),
+impl Store {
+    /// Commits one decision, sharing a commit with concurrent writers. After an error it may or may not be committed.
+    pub(crate) async fn write(&self, write: Write) -> Result<Option<Refused>, Error> {
+        self.writes.submit(write).await
+    }
+
+    /// The same, but as part of the host's transaction if there is one.
+    pub(crate) async fn write_within(
+        &self,
+        within: Within<'_, '_>,
+        write: Write,
     ) -> Result<Option<Refused>, Error> {
-        let writes = [self];
-        let rows = db.query_on(client, &SQL, &Arguments::of(&writes).params()).await?;
-        Ok(outcomes(db, &writes, &rows[0]).remove(0))
+        if within.is_none() {
+            return self.write(write).await;
+        }
+        let writes = [write];
+        let rows = self.db.query_within(within, &SQL, &Arguments::of(&writes).params()).await?;
+        Ok(outcomes(&self.db, &writes, &rows[0]).remove(0))
+    }
+}
+
+impl Write {
+    fn was_settled(&self) -> bool {
+        self.settled_at.is_some() && !self.settles
     }
 
     fn has_side_effect(&self) -> bool {
-        let was_settled = self.settled_at.is_some() && !self.settles;
-        was_settled || self.request.is_some() || self.contested.is_some() || self.hold_account_until.is_some()
+        self.request.is_some() || self.contested.is_some() || self.hold_account_until.is_some()
+    }
+
+    /// Whether its history goes on the operation's row, and not in a row of its own.
+    fn history_rides(&self) -> bool {
+        let bytes = self.entries.as_ref().map_or(0, String::len) + self.evidence.as_ref().map_or(0, Vec::len);
+        self.version < RIDING_COMMITS && bytes <= RIDING_BYTES && !self.was_settled()
     }
 }
 
@@ -107,7 +121,7 @@ impl Job for Write {
     type Output = Option<Refused>;
 
     fn exclusive(&self) -> impl Iterator<Item = Uuid> {
-        std::iter::once(self.key).chain(self.fences.iter().map(|fence| fence.id))
+        std::iter::once(self.key).chain(self.replay_keys.iter().map(|used| used.id))
     }
 
     fn bytes(&self) -> usize {
@@ -117,7 +131,7 @@ impl Job for Write {
             .into_iter()
             .flatten()
             .chain(events)
-            .chain(self.new.iter().map(|new| &new.request))
+            .chain(self.new.iter().flat_map(|new| &new.request))
             .map(Vec::len)
             .sum()
     }
@@ -147,7 +161,7 @@ fn outcomes(db: &Database, writes: &[Write], row: &tokio_postgres::Row) -> Vec<O
 /// The function's arguments. The fields of each row are those of its type in the migration.
 struct Arguments<'a> {
     decided: [Option<Timestamp>; 2],
-    lists: [Box<dyn ToSql + Send + Sync + 'a>; 10],
+    lists: [Box<dyn ToSql + Send + Sync + 'a>; LISTS],
 }
 
 impl<'a> Arguments<'a> {
@@ -158,44 +172,52 @@ impl<'a> Arguments<'a> {
         let those = |wanted: fn(&Write) -> bool| all.iter().copied().filter(|w| wanted(w)).collect();
         let mut new: Vec<_> = all.iter().filter_map(|w| Some((*w, w.new.as_deref()?))).collect();
         new.sort_by_key(|(w, _)| &w.binding.natural_key);
-        let mut fences: Vec<_> =
-            all.iter().flat_map(|w| w.fences.iter().map(|fence| (w.key, fence))).collect();
-        fences.sort_unstable_by_key(|(_, fence)| fence.id);
+        let mut replay_keys: Vec<_> =
+            all.iter().flat_map(|w| w.replay_keys.iter().map(|used| (w.key, used))).collect();
+        replay_keys.sort_unstable_by_key(|(_, used)| used.id);
         let events = all.iter().flat_map(|w| w.events.iter().map(|event| (*w, event))).collect();
 
         let decision = |w: &Write, row: &mut Record<'_>| {
-            row.put(w.key).put(w.version).put(&w.binding.tenant).put(&w.binding.seller).put(&w.binding.tool);
+            let Binding { tenant, principal, seller, tool, .. } = &*w.binding;
+            row.put(w.key).put(w.version + 1).put(w.decided_at);
+            row.put(tenant).put(principal).put(seller).put(tool).put(w.binding.account_id());
             row.put(w.state).put(w.due_at).put(w.settled_at).put(w.disputed).put(&w.media_buy_id);
-            row.put(&w.document).put(&w.continuation).put(&w.result).put(&w.latest).put(w.decided_at);
+            row.put(&w.document).put(&w.continuation).put(&w.result).put(&w.latest);
+            let rides = w.history_rides();
+            row.put(w.entries.as_ref().filter(|_| rides)).put(w.evidence.as_ref().filter(|_| rides));
         };
         let lists = [
             records(new, |(w, new), row| {
-                let Binding { tenant, id, seller, natural_key, purchase_order_ref, .. } = &*w.binding;
-                row.put(w.key).put(tenant).put(id).put(seller).put(natural_key).put(new.follows);
-                row.put(new.request_key_digest).put(purchase_order_ref).put(w.decided_at);
-                row.put(&new.binding).put(&new.secrets).put(&new.request);
+                let Binding { tenant, id, principal, seller, tool, natural_key, purchase_order_ref, .. } =
+                    &*w.binding;
+                row.put(w.key).put(w.decided_at).put(tenant).put(id).put(principal).put(seller).put(tool);
+                row.put(w.binding.account_id()).put(natural_key).put(purchase_order_ref).put(new.follows);
+                row.put(new.request_key_digest).put(&new.binding);
+                row.put(&new.secrets).put(&new.request).put(&new.request_secrets);
             }),
-            records(those(|w| w.new.is_some()), decision),
-            records(those(|w| w.new.is_none()), decision),
+            records(those(|w| w.new.is_none()), |w: &Write, row| {
+                row.put(w.key).put(w.version).put(w.was_settled());
+            }),
+            records(those(|w| w.settled_at.is_none() && w.new.is_some()), decision),
+            records(those(|w| w.settled_at.is_none() && w.new.is_none()), decision),
+            records(those(|w| w.settles), decision),
+            records(those(Write::was_settled), decision),
             records(those(|w| w.sends), |w, row| {
                 row.put(w.key).put(w.binding.account_digest());
             }),
-            records(fences, |(key, fence), row| {
-                row.put(key).put(fence.id).put(fence.body).put(fence.scope).put(fence.expires_at);
+            records(replay_keys, |(key, used), row| {
+                row.put(key).put(used.id).put(used.body).put(used.scope).put(used.expires_at);
             }),
-            records(those(|w| w.entries.is_some()), |w, row| {
+            records(those(|w| w.entries.is_some() && !w.history_rides()), |w, row| {
                 row.put(w.key).put(w.version + 1).put(w.decided_at).put(&w.entries).put(&w.evidence);
+            }),
+            records(those(Write::has_side_effect), |w, row| {
+                row.put(w.key).put(&w.request).put(w.contested).put(w.binding.account_digest());
+                row.put(w.hold_account_until);
             }),
             records(events, |(w, event), row| {
                 row.put(w.key).put(&w.binding.tenant).put(&event.id).put(&event.kind);
                 row.put(&w.binding.id).put(&event.body);
-            }),
-            records(those(|w| w.settles), |w, row| {
-                row.put(w.key).put(&w.binding.tenant).put(&w.binding.seller).put(w.state);
-            }),
-            records(those(Write::has_side_effect), |w, row| {
-                row.put(w.key).put(&w.request).put(w.contested).put(w.binding.account_digest());
-                row.put(w.hold_account_until).put(w.settled_at.filter(|_| !w.settles));
             }),
             super::media_buys::buy_records(&all),
         ];

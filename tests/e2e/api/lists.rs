@@ -16,8 +16,12 @@ use crate::support::{
 
 /// Makes one purchase order so large that lists take another way to it. The added rows have no state, so none is listed.
 const BLANKET_ORDER: &str = "
-    insert into @.operations (key, tenant, id, seller, natural_key, request_key_digest, purchase_order_ref, created_at, binding, secrets)
-    select gen_random_uuid(), 'other', n, 'news', n, gen_random_uuid(), 'sync-1', now(), '', '' from generate_series(1, 2100) n";
+    insert into @.operations (key, tenant, id, principal, seller, tool, account, natural_key, purchase_order_ref, created_at, binding, secrets)
+    select gen_random_uuid(), 'other', n, '', 'news', '', '', n, 'sync-1', now(), '', '' from generate_series(1, 2100) n";
+
+/// So many facets that lists try the newest operations first.
+const MANY_FACETS: &str = "insert into @.facets (tenant, principal, seller, tool, account, state)
+                           select 'acme', 'admin', 'news', 'buy_products', n, 'completed' from generate_series(1, 300) n";
 
 /// Operations of two tenants, sellers and tools, in the order of staging, none of which will move.
 async fn populate(world: &World, random: &mut StdRng) -> Vec<OperationView> {
@@ -30,6 +34,7 @@ async fn populate(world: &World, random: &mut StdRng) -> Vec<OperationView> {
     let mut staged = Vec::new();
     for n in 0..80 {
         let caller = Caller::new("admin", *["acme", "globex"].choose(random).unwrap(), Role::Operator);
+        let caller = if n % 3 == 0 { world.buyer.clone() } else { caller };
         let (id, seller) = (format!("op-{n}"), *["news", "radio"].choose(random).unwrap());
         let order = *["sync-1", "sync-2", "reject-1", "manual-1"].choose(random).unwrap();
         let mut new = NewOperation::new(seller, &id, samples::buy(order));
@@ -41,6 +46,7 @@ async fn populate(world: &World, random: &mut StdRng) -> Vec<OperationView> {
             );
             new.tool = Some("control_media_buy".into());
         }
+        new.request["account"] = serde_json::json!({"account_id": format!("acct-{}", n % 2)});
         new.hold = true;
         world.ledger.stage(&caller, &id, new).await.unwrap();
         staged.push((caller, id));
@@ -50,9 +56,11 @@ async fn populate(world: &World, random: &mut StdRng) -> Vec<OperationView> {
         world.ledger.dispatch(caller, id, None).await.unwrap();
     }
     let disputed =
-        "update @.states set disputed = true, document = (document::jsonb || '{\"disputed\": true}')::text
+        "update @.settlements set disputed = true, document = (document::jsonb || '{\"disputed\": true}')::text
                     where key in (select key from @.operations where id like '%3')";
     world.sql(disputed).await;
+    // Half of the open ones are old enough to be indexed.
+    world.sql("update @.open_operations set young_until = null where key::text ~ '[0-7]$'").await;
     let mut all = Vec::new();
     for (caller, id) in staged {
         all.push(world.ledger.get(&caller, &id).await.unwrap());
@@ -65,6 +73,11 @@ fn matches(filter: &Filter, it: &OperationView) -> bool {
     filter.state.is_none_or(|state| it.is(state))
         && is(&filter.seller, Some(&it.seller))
         && is(&filter.tool, Some(&it.tool))
+        && is(&filter.staged_by, Some(&it.principal))
+        && filter
+            .account
+            .as_ref()
+            .is_none_or(|id| it.account.as_ref().is_some_and(|it| it["account_id"] == **id))
         && is(&filter.natural_key, Some(&it.natural_key))
         && is(&filter.media_buy_id, it.media_buy_id.as_ref())
         && is(&filter.purchase_order_ref, it.purchase_order_ref.as_ref())
@@ -85,6 +98,9 @@ async fn any_mix_of_filters_pages_through_exactly_its_operations_newest_first() 
         if round == 150 {
             world.sql(BLANKET_ORDER).await;
         }
+        if round == 75 {
+            world.sql(MANY_FACETS).await;
+        }
         let (like, other) = (all.choose(random).unwrap(), all.choose(random).unwrap());
         let (tenants, limit) = (scopes.choose(random).unwrap(), random.random_range(1..12));
         let mut maybe = |chance| random.random_bool(chance);
@@ -92,6 +108,9 @@ async fn any_mix_of_filters_pages_through_exactly_its_operations_newest_first() 
             state: State::parse(&like.state).filter(|_| maybe(0.3)),
             seller: maybe(0.3).then(|| like.seller.clone()),
             tool: maybe(0.3).then(|| like.tool.clone()),
+            staged_by: maybe(0.2).then(|| like.principal.clone()),
+            account: maybe(0.2)
+                .then(|| like.account.as_ref().unwrap()["account_id"].as_str().unwrap().into()),
             natural_key: maybe(0.15).then(|| like.natural_key.clone()),
             media_buy_id: like.media_buy_id.clone().filter(|_| maybe(0.2)),
             purchase_order_ref: like.purchase_order_ref.clone().filter(|_| maybe(0.2)),
@@ -108,7 +127,7 @@ async fn any_mix_of_filters_pages_through_exactly_its_operations_newest_first() 
         }
         let mut listed = Vec::new();
         loop {
-            let page = world.ledger.list(tenants, &filter).await.unwrap();
+            let page = world.ledger.queries().list(tenants, &filter).await.unwrap();
             assert!(page.items.len() == limit || page.next_cursor.is_none(), "{filter:?}");
             listed.extend(page.items.into_iter().map(|it| it.id));
             filter.cursor = page.next_cursor;

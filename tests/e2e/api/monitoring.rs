@@ -37,7 +37,7 @@ async fn a_scrape_shows_queues_disputes_and_dead_letters_and_no_tenant_or_order(
     .await;
     let aging = "update @.outbox set due_at = null where subject = 'reject-1';
                  update @.outbox set created_at = now() - interval '1 hour';
-                 update @.states set due_at = now() - interval '10 minutes' where state = 'submitted';
+                 update @.open_operations set due_at = now() - interval '10 minutes' where state = 'submitted';
                  update @.seller_keys set moved_from = 'https://old.example/jwks.json'";
     world.sql(aging).await;
 
@@ -63,10 +63,10 @@ async fn a_scrape_shows_queues_disputes_and_dead_letters_and_no_tenant_or_order(
     assert!(metrics.ends_with("# EOF\n"));
     assert!(!["acme", "globex", "manual", "reject-1", "old.example"].iter().any(|it| metrics.contains(it)));
 
-    let theirs = world.ledger.overview(&Tenants::one("globex")).await.unwrap();
+    let theirs = world.ledger.queries().overview(&Tenants::one("globex")).await.unwrap();
     assert_eq!((theirs.queues[0].count, theirs.sellers[0].disputed, theirs.outbox.dead), (1, 0, 0));
     assert!(theirs.hours.is_empty() && theirs.key_moves.is_empty() && theirs.outbox.oldest.is_none());
-    let ours = world.ledger.overview(&Tenants::one("acme")).await.unwrap();
+    let ours = world.ledger.queries().overview(&Tenants::one("acme")).await.unwrap();
     assert_eq!((ours.sellers[0].completed, ours.sellers[0].without_effect), (1, 1));
     assert_eq!(ours.hours.iter().map(|hour| hour.completed + hour.without_effect).sum::<u64>(), 2);
 }

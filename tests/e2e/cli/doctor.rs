@@ -83,9 +83,9 @@ async fn rows_changed_behind_the_ledgers_back_are_found() {
     let (_seller, deployment) = start("").await;
     let mut expected = Vec::new();
     for (order, check, damage) in [
-        ("sync-1", "rows", "delete from @.history where version = 1 and key"),
-        ("sync-2", "one winner", "update @.states set settled_at = null where key"),
-        ("manual-3", "none stranded", "update @.states set due_at = null where key"),
+        ("sync-1", "rows", "update @.settlements set history = history[2:] where key"),
+        ("sync-2", "one winner", "update @.settlements set history = history[:1] where key"),
+        ("manual-3", "none stranded", "update @.open_operations set due_at = null where key"),
         ("sync-4", "natural keys", "update @.operations set follows = null where key"),
         ("sync-5", "media buys", "delete from @.media_buys where owner"),
     ] {

@@ -20,10 +20,12 @@ fn with_keys(world: &World, keys: &[&LedgerKey]) -> Ledger {
 async fn prefixes(world: &World) -> Vec<(String, String)> {
     let columns = format!(
         "select table_name || ' ' || column_name from information_schema.columns
-         where table_schema = '{}' and data_type = 'bytea' order by 1",
+         where table_schema = '{}' and data_type = 'bytea' and table_name !~ '^(states|format_1)' order by 1",
         world.options.schema
     );
-    let mut found = Vec::new();
+    let riding =
+        "select distinct substr(evidence, 1, 5) from @.states, unnest(history) where evidence is not null";
+    let mut found = vec![("history on the operation's row".into(), world.sql(riding).await)];
     for place in world.sql(&columns).await.lines() {
         let (table, column) = place.split_once(' ').unwrap();
         let sql = format!("select distinct substr({column}, 1, 5) from @.{table} where {column} is not null");
@@ -36,7 +38,9 @@ async fn prefixes(world: &World) -> Vec<(String, String)> {
 async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
     let world = Setup::default().a2a().without_worker().slow_polls().start().await;
     let (old, new) = (&world.options.keys[0], &LedgerKey::generate());
-    world.buy("sync-1").await;
+    let mut order = world.order("sync-1");
+    order.request["ext"] = json!({"bank": {"iban": "DE89370400440532013000"}});
+    world.send("sync-1", order).await;
     world.sql(&copy_events(1500)).await;
     assert!(world.buy("pause-1").await.is(State::InputRequired));
     world.buy("late_artifact-1").await;
@@ -52,7 +56,7 @@ async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
         let mut all = vec![json!(ledger.pause(&world.buyer, "pause-1", None).await.unwrap())];
         for id in ["sync-1", "pause-1", "late_artifact-1"] {
             all.push(json!([ledger.get(&world.buyer, id).await.unwrap()]));
-            all.push(json!(ledger.history(&world.buyer, id).await.unwrap()));
+            all.push(json!(ledger.queries().history(&world.buyer, id).await.unwrap()));
         }
         all
     };
@@ -70,8 +74,8 @@ async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
             assert_eq!(rotated.release_events(TENANT, claim.lease).await.unwrap(), claim.events.len());
         }
     };
-    assert!(tokio::join!(rotated.reseal(), live_work).0.unwrap() > 1500);
-    assert_eq!(rotated.reseal().await.unwrap(), 0);
+    assert!(tokio::join!(rotated.admin().reseal(), live_work).0.unwrap() > 1500);
+    assert_eq!(rotated.admin().reseal().await.unwrap(), 0);
     let new_prefixes = prefixes(&world).await;
     assert!(
         new_prefixes.iter().all(|(_, prefix)| *prefix == new_prefixes[0].1 && *prefix != old_prefixes[0].1)
@@ -87,7 +91,7 @@ async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
 async fn a_reseal_that_lacks_a_key_fails_and_damages_nothing() {
     let world = quiet_world().await;
     world.buy("sync-1").await;
-    let error = with_keys(&world, &[&LedgerKey::generate()]).reseal().await.unwrap_err();
+    let error = with_keys(&world, &[&LedgerKey::generate()]).admin().reseal().await.unwrap_err();
     assert!(error.to_string().contains("not configured"), "{error}");
     world.ends("sync-1", State::Completed, 1).await;
 }

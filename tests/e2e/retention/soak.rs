@@ -13,7 +13,7 @@ use crate::{
 };
 
 const ROUNDS: usize = 18;
-const TABLES: &str = "fences, fence_tallies, settlement_tallies, holdbacks, refusals, outbox";
+const TABLES: &str = "replay_keys, replay_key_tallies, settlement_tallies, backoffs, refusals, outbox";
 
 /// Each round buys through real callbacks, and adds what a few thousand more operations would leave
 /// behind. The vacuum stands in for autovacuum, whose minute between visits outlasts the test. The
@@ -35,14 +35,14 @@ async fn with_short_horizons_the_pruned_tables_and_their_indexes_level_off() {
         (Tally::default(), Retention { operations: None, interval: Duration::from_millis(200) });
     work(&world, |worker| worker.sink(Tenants::All, sink.clone()).retention(retention));
 
-    let load = "insert into fences select gen_random_uuid(), null, clock_timestamp() from generate_series(1, 4000);
-                insert into fence_tallies select md5('')::uuid, true, clock_timestamp(), 4 from generate_series(1, 1000);
+    let load = "insert into replay_keys select gen_random_uuid(), null, clock_timestamp() from generate_series(1, 4000);
+                insert into replay_key_tallies select md5('')::uuid, true, clock_timestamp(), 4 from generate_series(1, 1000);
                 insert into settlement_tallies select date_trunc('hour', now()), 2, 't', 's', 'failed' from generate_series(1, 1000);
-                insert into holdbacks select gen_random_uuid(), now() from generate_series(1, 500);
+                insert into backoffs select gen_random_uuid(), now() from generate_series(1, 500);
                 insert into refusals select key, gen_random_uuid(), 1, now() from states, generate_series(1, 25) order by key desc limit 500;
                 insert into outbox (created_at, due_at, tenant, id, type, subject, body)
                 select now(), now(), tenant, id, type, subject, body from sample, generate_series(1, 1500)";
-    let is_drained = "select not exists (select from fences union all select from fence_tallies union all select from holdbacks
+    let is_drained = "select not exists (select from replay_keys union all select from replay_key_tallies union all select from backoffs
                                          union all select from refusals union all select from outbox
                                          union all (select from settlement_tallies offset 6))";
     let measure = format!(

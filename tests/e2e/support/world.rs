@@ -232,7 +232,7 @@ impl World {
 
     /// The history, a line an item.
     pub async fn story(&self, id: &str) -> String {
-        let items = self.ledger.history(&self.buyer, id).await.unwrap();
+        let items = self.ledger.queries().history(&self.buyer, id).await.unwrap();
         items
             .iter()
             .map(|item| format!("{} [{}] {} {}\n", item.at, item.source, item.note, json!(item.detail)))

@@ -38,7 +38,7 @@ async fn removal_stops_dispatch_and_polls_until_it_is_undone() {
         assert_eq!(world.sandbox.totals(), before, "nothing reached the seller");
 
         world.reconfigure(|_| {});
-        world.sql("update @.states set due_at = now()").await;
+        world.sql("update @.open_operations set due_at = now()").await;
         world.ledger.check(&world.operator, ORDER).await.unwrap();
         assert_eq!(world.ends(ORDER, State::Completed, 1).await.source, Some(Source::Poll));
         world.ledger.dispatch(&world.buyer, "sync-2", None).await.unwrap();

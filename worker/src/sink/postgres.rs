@@ -35,7 +35,9 @@ impl Sink for PostgresSink {
         while let Some(part) = parts.pop() {
             match self.insert(batch, part).await {
                 // A table that takes an empty insert may have refused just one event, so the halves are tried in order.
-                Err(Error::Database(_)) if part.len() > 1 && self.insert(batch, &[]).await.is_ok() => {
+                Err(Error::Contended(_) | Error::Database(_))
+                    if part.len() > 1 && self.insert(batch, &[]).await.is_ok() =>
+                {
                     parts.extend(part.chunks(part.len().div_ceil(2)).rev())
                 }
                 outcome => results.extend(std::iter::repeat_n(outcome.map_err(SinkError::new), part.len())),

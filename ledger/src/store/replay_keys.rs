@@ -1,4 +1,4 @@
-//! Nonces and delivery keys, the caps on how many may be live, and the count of refused callbacks.
+//! Replay keys (nonces and delivery keys), the caps on how many may be live, and the count of refused callbacks.
 
 use std::{
     collections::HashMap,
@@ -18,7 +18,7 @@ const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 
 /// A value that may be used once.
 #[derive(Clone, Copy)]
-pub(crate) struct Fence {
+pub(crate) struct ReplayKey {
     pub(crate) id: Uuid,
     /// For a delivery key, the body that it binds. A nonce has none.
     pub(crate) body: Option<Uuid>,
@@ -27,9 +27,9 @@ pub(crate) struct Fence {
     pub(crate) expires_at: Timestamp,
 }
 
-/// The live fences per scope: the database's tallies, plus what this process has added since it read them.
+/// The live replay keys per scope: the database's tallies, plus what this process has added since it read them.
 #[derive(Default)]
-pub(crate) struct FenceCounts {
+pub(crate) struct ReplayKeyCounts {
     counts: Mutex<Counts>,
     recounting: tokio::sync::Mutex<()>,
 }
@@ -41,8 +41,8 @@ struct Counts {
     nonces: u64,
 }
 
-impl FenceCounts {
-    /// How many fences are live in a scope, and how many nonces are live in all.
+impl ReplayKeyCounts {
+    /// How many replay keys are live in a scope, and how many nonces are live in all.
     pub(crate) async fn live(&self, db: &Database, scope: Uuid) -> Result<(u64, u64), Error> {
         let is_stale = || self.lock().read_at.is_none_or(|at| at.elapsed() > RECOUNT_AFTER);
         if is_stale() {
@@ -58,16 +58,16 @@ impl FenceCounts {
         Ok((counts.by_scope.get(&scope).copied().unwrap_or(0), counts.nonces))
     }
 
-    pub(crate) fn add(&self, fences: &[Fence]) {
+    pub(crate) fn add(&self, replay_keys: &[ReplayKey]) {
         let mut counts = self.lock();
-        for fence in fences {
-            *counts.by_scope.entry(fence.scope).or_default() += 1;
-            counts.nonces += u64::from(fence.body.is_none());
+        for key in replay_keys {
+            *counts.by_scope.entry(key.scope).or_default() += 1;
+            counts.nonces += u64::from(key.body.is_none());
         }
     }
 
     async fn recount(&self, db: &Database) -> Result<(), Error> {
-        let sql = "select scope, is_nonce, sum(n)::bigint from @.fence_tallies where expires_at > now() group by 1, 2";
+        let sql = "select scope, is_nonce, sum(n)::bigint from @.replay_key_tallies where expires_at > now() group by 1, 2";
         let mut counts = Counts::default();
         for row in db.query(sql, &[]).await? {
             let live = row.get::<_, i64>(2).unsigned_abs();

@@ -13,21 +13,21 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Database, param};
 use crate::Error;
 
-/// How long a sleeper waits without a ring. Behind a transaction-mode pooler no ring arrives.
+/// How long a sleeper waits without a notification. Behind a transaction-mode pooler none arrives.
 const FALLBACK: Duration = Duration::from_millis(500);
 /// `NOTIFY` takes a lock on the whole cluster, so it is sent outside the commit, and seldom.
-const RING_GAP: Duration = Duration::from_millis(50);
+const NOTIFY_GAP: Duration = Duration::from_millis(50);
 
 /// What there may be more of.
 #[derive(Clone, Copy)]
-pub(crate) enum Ring {
+pub(crate) enum Topic {
     Work,
     Events,
 }
 
-const RINGS: [&str; 2] = ["work", "events"];
+const TOPICS: [&str; 2] = ["work", "events"];
 
-pub(crate) struct Bell {
+pub(crate) struct Notifier {
     db: Arc<Database>,
     heard: Arc<[watch::Sender<()>; 2]>,
     to_send: [watch::Sender<()>; 2],
@@ -40,7 +40,7 @@ pub(crate) struct Bell {
 pub struct Wake(watch::Receiver<()>);
 
 impl Wake {
-    /// Returns at once if the bell has rung since the last call, and otherwise within half a second.
+    /// Returns at once if a notification has come since the last call, and otherwise within half a second.
     pub async fn wait(&mut self) {
         if let Ok(Err(_closed)) = tokio::time::timeout(FALLBACK, self.0.changed()).await {
             tokio::time::sleep(FALLBACK).await;
@@ -48,24 +48,24 @@ impl Wake {
     }
 }
 
-impl Bell {
+impl Notifier {
     pub(super) fn new(db: Arc<Database>) -> Self {
-        let to_send = RINGS.map(|name| {
-            let (rung, rings) = watch::channel(());
-            tokio::spawn(notify(db.clone(), name, rings));
-            rung
+        let to_send = TOPICS.map(|name| {
+            let (sender, wanted) = watch::channel(());
+            tokio::spawn(notify(db.clone(), name, wanted));
+            sender
         });
         let stop = CancellationToken::new();
         let heard = Arc::new([watch::Sender::new(()), watch::Sender::new(())]);
         Self { db, heard, to_send, listening: Once::new(), _stop_on_drop: stop.clone().drop_guard(), stop }
     }
 
-    pub(crate) fn ring(&self, ring: Ring) {
-        self.heard[ring as usize].send_replace(());
-        self.to_send[ring as usize].send_replace(());
+    pub(crate) fn notify(&self, topic: Topic) {
+        self.heard[topic as usize].send_replace(());
+        self.to_send[topic as usize].send_replace(());
     }
 
-    pub(crate) fn subscribe(&self, ring: Ring) -> Wake {
+    pub(crate) fn subscribe(&self, topic: Topic) -> Wake {
         self.listening.call_once(|| {
             let (db, heard) = (self.db.clone(), self.heard.clone());
             tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
@@ -77,17 +77,17 @@ impl Bell {
                 }
             }));
         });
-        Wake(self.heard[ring as usize].subscribe())
+        Wake(self.heard[topic as usize].subscribe())
     }
 }
 
-async fn notify(db: Arc<Database>, name: &'static str, mut rings: watch::Receiver<()>) {
-    while rings.changed().await.is_ok() {
+async fn notify(db: Arc<Database>, name: &'static str, mut wanted: watch::Receiver<()>) {
+    while wanted.changed().await.is_ok() {
         let params = [param(&db.schema, Type::TEXT), param(&name, Type::TEXT)];
         if let Err(error) = db.query("select pg_notify($1, $2)", &params).await {
             tracing::debug!(%error, "could not wake other processes");
         }
-        tokio::time::sleep(RING_GAP).await;
+        tokio::time::sleep(NOTIFY_GAP).await;
     }
 }
 
@@ -97,9 +97,9 @@ async fn listen(db: &Database, heard: &[watch::Sender<()>; 2]) -> Result<(), Err
     let relay = async {
         while let Some(message) = messages.next().await {
             if let AsyncMessage::Notification(notification) = message?
-                && let Some(ring) = RINGS.iter().position(|name| *name == notification.payload())
+                && let Some(topic) = TOPICS.iter().position(|name| *name == notification.payload())
             {
-                heard[ring].send_replace(());
+                heard[topic].send_replace(());
             }
         }
         Ok(())

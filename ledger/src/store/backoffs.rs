@@ -16,32 +16,32 @@ use crate::{Error, rules::binding::Binding};
 const COPY_LIFETIME: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(crate) struct Holdbacks(Mutex<Option<Held>>);
+pub(crate) struct Backoffs(Mutex<Option<Held>>);
 
 struct Held {
     asked_at: Instant,
     until: HashMap<Uuid, Timestamp>,
 }
 
-impl Holdbacks {
+impl Backoffs {
     pub(crate) async fn forget(&self) {
         *self.0.lock().await = None;
     }
 }
 
 impl Store {
-    /// Until when an operation's account is held back, as of a moment ago or, with `exactly`, as of this call.
-    pub(crate) async fn held_until(
+    /// Until when an operation's account is to be left alone, as of a moment ago or, with `exactly`, as of this call.
+    pub(crate) async fn backoff_until(
         &self,
         binding: &Binding,
         exactly: bool,
     ) -> Result<Option<Timestamp>, Error> {
         let (called_at, allowance) = (Instant::now(), if exactly { Duration::ZERO } else { COPY_LIFETIME });
-        let mut copy = self.holdbacks.0.lock().await;
+        let mut copy = self.backoffs.0.lock().await;
         if copy.as_ref().is_none_or(|copy| copy.asked_at + allowance < called_at) {
             let asked_at = Instant::now();
             let rows =
-                self.db.query("select account, until from @.holdbacks where until > now()", &[]).await?;
+                self.db.query("select account, until from @.backoffs where until > now()", &[]).await?;
             *copy = Some(Held { asked_at, until: rows.iter().map(|row| (row.get(0), row.get(1))).collect() });
         }
         Ok(copy.as_ref().and_then(|copy| copy.until.get(&binding.account_digest())).copied())

@@ -12,13 +12,13 @@ const FREE: Duration = Duration::from_millis(100);
 const REST_PER_WORK: u32 = 20;
 
 /// When one kind of scan may run again.
-pub struct Restraint {
+pub struct Pacing {
     longest_rest: Duration,
     previous: Duration,
     until: Instant,
 }
 
-impl Restraint {
+impl Pacing {
     /// `longest_rest` is how late the scan may be at worst.
     pub fn new(longest_rest: Duration) -> Self {
         Self { longest_rest, previous: Duration::ZERO, until: Instant::now() }
@@ -43,10 +43,10 @@ mod tests {
 
     #[test]
     fn only_two_slow_scans_in_a_row_earn_a_rest_and_it_is_capped() {
-        let mut restraint = Restraint::new(Duration::from_secs(600));
+        let mut pacing = Pacing::new(Duration::from_secs(600));
         let rests = [10, 10_100, 10_100, 100_000, 100_000, 0].map(|millis| {
-            restraint.note(Instant::now() - Duration::from_millis(millis));
-            (restraint.left().as_secs_f64() / 100.0).round()
+            pacing.note(Instant::now() - Duration::from_millis(millis));
+            (pacing.left().as_secs_f64() / 100.0).round()
         });
         assert_eq!(rests, [0.0, 0.0, 2.0, 2.0, 6.0, 0.0]);
     }

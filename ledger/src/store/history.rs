@@ -1,0 +1,60 @@
+//! An operation's history: one part for each commit that added to it.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio_postgres::{Row, types::Type};
+
+use super::{
+    Store, param,
+    snapshot::{Snapshot, parse},
+};
+use crate::Error;
+
+/// One commit's entries, as they are stored.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entries<'a> {
+    pub(crate) source: Cow<'a, str>,
+    pub(crate) state: Cow<'a, str>,
+    /// The kind and the text of each.
+    pub(crate) notes: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) actor: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) detail: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) label: Option<Cow<'a, str>>,
+}
+
+/// What one commit added.
+pub(crate) struct Part {
+    pub(crate) version: i32,
+    pub(crate) at: Timestamp,
+    pub(crate) entries: Entries<'static>,
+    /// The seller's exact bytes, unless they have been pruned.
+    pub(crate) evidence: Option<Vec<u8>>,
+}
+
+impl Store {
+    /// The history up to a snapshot, oldest first. The winner's evidence opens only beside the result, so nothing newer is read.
+    pub(crate) async fn history(&self, snapshot: &Snapshot) -> Result<Vec<Part>, Error> {
+        let sql = "select * from (select version, at, entries, evidence from @.history where key = $1
+                                  union all
+                                  select h.* from @.states s, unnest(s.history) h where s.key = $1) parts
+                   where version <= $2 order by version";
+        let params = [param(&snapshot.key, Type::UUID), param(&snapshot.version, Type::INT4)];
+        let result = snapshot.result.as_ref().map(|result| result.get().as_bytes());
+        let open =
+            |sealed: &[u8]| self.vault.open_beside(snapshot.key.as_bytes(), "evidence", sealed, result);
+        let part = |row: &Row| {
+            Ok(Part {
+                version: row.get(0),
+                at: row.get(1),
+                entries: parse(row.get::<_, &str>(2).as_bytes())?,
+                evidence: row.get::<_, Option<&[u8]>>(3).map(open).transpose()?,
+            })
+        };
+        self.db.query(sql, &params).await?.iter().map(part).collect()
+    }
+}

@@ -1,0 +1,283 @@
+-- An operation has a row in `operations` for good, and one in either `open_operations` or `settlements`.
+-- The notes at the top of 0001_tables.sql and 0002_operations.sql apply here too.
+
+-- Format 1's rows are set aside. `migrate` converts them in batches, and then drops these two tables.
+drop function write, read, claim_due, list, search, overview, facets;
+drop function prune_fences, prune_holdbacks, compact_fence_tallies, prune_refusals, prune_operations;
+drop type decision, new_operation, permit, fence, entry, settlement, side_effect;
+drop index operations_by_id, operations_by_natural_key, operations_by_request_key, operations_by_purchase_order,
+    operations_contested, states_due, states_by_facet, states_settled, states_disputed;
+alter table operations rename to format_1_operations;
+alter table states rename to format_1_states;
+alter index operations_pkey rename to format_1_operations_pkey;
+
+alter table fences rename to replay_keys;
+alter index fences_pkey rename to replay_keys_pkey;
+alter index fences_by_expiry rename to replay_keys_by_expiry;
+alter table fence_tallies rename to replay_key_tallies;
+update chores set name = 'replay_key_tallies' where name = 'fence_tallies';
+alter table holdbacks rename to backoffs;
+alter index holdbacks_pkey rename to backoffs_pkey;
+
+-- What was staged. Written once, so its indexes cost nothing when the operation moves.
+create table operations (
+    key                uuid primary key,
+    created_at         timestamptz not null,
+    tenant             text collate "C" not null,
+    id                 text collate "C" not null,
+    principal          text collate "C" not null,
+    seller             text collate "C" not null,
+    tool               text collate "C" not null,
+    account            text collate "C" not null, -- the request's account id, or '' if it has none
+    natural_key        text collate "C" not null,
+    purchase_order_ref text collate "C",
+    -- A purchase holds its natural key by holding a place in that key's chain: the nil uuid for the
+    -- first, else the key of the completed purchase that it comes after. Null holds nothing.
+    follows            uuid,
+    -- Settled without effect but disputed: it blocks its natural key until the dispute is reviewed.
+    contested          boolean not null default false,
+    request_key_digest uuid,           -- null if no caller has seen the idempotency key, so none can reuse it
+    binding            text not null,  -- JSON: what else staging fixed. See `whole_binding`
+    secrets            bytea not null, -- sealed: the idempotency key and the seed of its other secrets
+    request            bytea,          -- sealed: the frozen request; null once pruned
+    request_secrets    bytea           -- sealed: the secrets in the request, such as bank details; null once pruned
+) with (toast_tuple_target = 8160);
+
+create unique index operations_by_id on operations (id, tenant);
+create unique index operations_by_natural_key on operations (natural_key, tenant, seller, follows);
+create unique index operations_by_request_key on operations (request_key_digest) where request_key_digest is not null;
+create index operations_by_purchase_order on operations (purchase_order_ref, key) where purchase_order_ref is not null;
+create index operations_contested on operations (natural_key, tenant, seller) where contested;
+
+-- What one commit added to a history. An operation's first few ride on its own row, if they are small.
+-- The others are rows of the table `history`.
+create type history_part as (version integer, at timestamptz, entries text, evidence bytea);
+
+-- Where each unsettled operation stands. Every change compares and raises the version.
+--
+-- Most operations settle within moments. While one is young, its state and due time are in no index, so
+-- its moves are heap-only updates. `claim_due` ends its youth, and from then on both are indexed.
+create table open_operations (
+    key          uuid primary key,
+    due_at       timestamptz, -- when a worker should look; a claim moves it on without a new version
+    young_until  timestamptz,
+    queued_at    timestamptz
+        generated always as (case when young_until is null or due_at < young_until then due_at end) stored,
+    version      integer not null,
+    disputed     boolean not null,
+    tenant       text collate "C" not null,
+    principal    text collate "C" not null,
+    seller       text collate "C" not null,
+    tool         text collate "C" not null,
+    account      text collate "C" not null,
+    state        text collate "C" not null,
+    listed_as    text collate "C" generated always as (case when young_until is null then state end) stored,
+    media_buy_id text collate "C",
+    document     text not null, -- JSON: the state machine's value
+    continuation bytea,         -- sealed: the A2A Task and any resume input
+    history      history_part[]
+) with (
+    toast_tuple_target = 8160,
+    fillfactor = 50, -- room for a row's next versions on its own page
+    autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 10000
+);
+
+create index open_operations_young on open_operations (young_until) where young_until is not null;
+create index open_operations_due on open_operations (tenant, seller, queued_at) where queued_at is not null;
+create index open_operations_by_facet on open_operations (tenant, seller, listed_as, tool, principal, account, key)
+    where listed_as is not null;
+create index open_operations_by_media_buy on open_operations (media_buy_id) where media_buy_id is not null;
+create index open_operations_disputed on open_operations (tenant, key) where disputed;
+
+-- A facet is one combination of the values that lists filter on. Its number stands for them in the
+-- indexes of `settlements`. Two commits may add the same facet twice, which is harmless and spares them a wait.
+create table facets (
+    id        integer generated always as identity,
+    tenant    text collate "C" not null,
+    principal text collate "C" not null,
+    seller    text collate "C" not null,
+    tool      text collate "C" not null,
+    account   text collate "C" not null,
+    state     text collate "C" not null
+);
+
+create index facets_by_value on facets (tenant, seller, account, principal, tool, state) include (id);
+
+create function add_facet(of_tenant text, of_principal text, of_seller text, of_tool text, of_account text, of_state text)
+returns integer
+language plpgsql
+set search_path from current
+set plan_cache_mode = force_generic_plan
+set enable_seqscan = off
+set enable_hashjoin = off
+set enable_mergejoin = off
+set enable_bitmapscan = off
+set jit = off
+as $$
+declare
+    facet integer;
+begin
+    select f.id into facet from facets f
+    where (f.tenant, f.seller, f.account, f.principal, f.tool, f.state)
+        = (of_tenant, of_seller, of_account, of_principal, of_tool, of_state);
+    if not found then
+        insert into facets (tenant, principal, seller, tool, account, state)
+        values (of_tenant, of_principal, of_seller, of_tool, of_account, of_state) returning id into facet;
+    end if;
+    return facet;
+end
+$$;
+
+-- How each settled operation ended. Only late evidence, a dispute or pruning changes a row.
+create table settlements (
+    key          uuid primary key,
+    settled_at   timestamptz not null,
+    due_at       timestamptz, -- when a worker should ask the seller about late evidence
+    version      integer not null,
+    facet        integer not null,
+    disputed     boolean not null,
+    tenant       text collate "C" not null,
+    seller       text collate "C" not null,
+    tool         text collate "C" not null,
+    state        text collate "C" not null,
+    media_buy_id text collate "C",
+    document     text not null,
+    continuation bytea,
+    result       bytea, -- sealed: the winner's payload
+    latest       bytea, -- sealed: later content for the same commitment
+    history      history_part[]
+) with (toast_tuple_target = 8160, autovacuum_vacuum_insert_scale_factor = 0.02);
+
+create index settlements_by_staging on settlements (facet, key);
+create index settlements_by_time on settlements (facet, settled_at, key);
+create index settlements_by_media_buy on settlements (media_buy_id) where media_buy_id is not null;
+create index settlements_due on settlements (due_at) where due_at is not null;
+create index settlements_disputed on settlements (tenant, key) where disputed;
+
+-- Where every operation stands, for reading.
+create view states as
+select key, version, tenant, seller, tool, state, due_at, null::timestamptz as settled_at, disputed, media_buy_id,
+       document, continuation, null::bytea as result, null::bytea as latest, history
+from open_operations
+union all
+select key, version, tenant, seller, tool, state, due_at, settled_at, disputed, media_buy_id,
+       document, continuation, result, latest, history
+from settlements;
+
+-- A binding as one JSON object: the members that have columns, and then the rest.
+create function whole_binding(o operations) returns text
+language sql stable
+return left(json_build_object('tenant', o.tenant, 'id', o.id, 'principal', o.principal, 'seller', o.seller,
+                              'tool', o.tool, 'natural_key', o.natural_key,
+                              'purchase_order_ref', o.purchase_order_ref)::text, -1)
+       || ',' || substr(o.binding, 2);
+
+create function binding_of(operation uuid) returns text
+language plpgsql stable
+set search_path from current
+as $$
+begin
+    return (select whole_binding(o) from operations o where o.key = operation);
+end
+$$;
+
+-- Reads the operations that exist among a batch, each asked for by its key or else by its tenant and id.
+create function read(keys uuid[], tenants text[], ids text[], with_requests boolean[])
+returns table (
+    now timestamptz, key uuid, tenant text, id text, with_request boolean, binding text, secrets bytea,
+    request_secrets bytea, request bytea, version integer, state text, due_at timestamptz, document text,
+    continuation bytea, result bytea, latest bytea, refusals text
+)
+language plpgsql stable
+set search_path from current
+set plan_cache_mode = force_generic_plan
+set enable_seqscan = off
+set enable_hashjoin = off
+set enable_mergejoin = off
+set enable_bitmapscan = off
+set jit = off
+as $$
+begin
+    if ids is not null then
+        keys := array(select coalesce(w.key, (select n.key from operations n where n.id = w.id and n.tenant = w.tenant))
+                      from unnest(keys, tenants, ids) with ordinality w (key, tenant, id, place) order by w.place);
+    end if;
+    return query
+    select clock_timestamp(), o.key, o.tenant collate "default", o.id collate "default", w.with_request,
+           whole_binding(o) collate "default", o.secrets, o.request_secrets, case when w.with_request then o.request end,
+           s.version, s.state collate "default", s.due_at, s.document, s.continuation, s.result, s.latest,
+           case when w.with_request then refusals_of(o.key) end
+    from (select unnest(keys) as key, unnest(with_requests) as with_request) w,
+    lateral (select * from states s where s.key = w.key limit 1) s
+    join operations o on o.key = s.key;
+end
+$$;
+
+-- Claims due operations for `lease`, sharing `total` evenly among sellers. A seller gets at most
+-- `share`, less what the worker already has in hand for it, so a slow seller delays no other.
+create function claim_due(
+    lease interval, total integer, share integer, known_states text[],
+    busy_tenants text[], busy_sellers text[], busy_counts integer[]
+)
+returns table (key uuid, tenant text, seller text)
+language plpgsql
+set search_path from current
+set plan_cache_mode = force_generic_plan
+set enable_seqscan = off
+set enable_hashjoin = off
+set enable_mergejoin = off
+set enable_bitmapscan = off
+set jit = off
+as $$
+declare
+    places tid[] := array(select o.ctid from open_operations o where o.young_until <= now()
+                          order by o.young_until limit 2000 for no key update skip locked);
+begin
+    update open_operations set young_until = null where ctid = any (places);
+
+    return query
+    with recursive queues as (
+        (select o.tenant, o.seller, o.queued_at from open_operations o where o.queued_at is not null
+         order by o.tenant, o.seller, o.queued_at limit 1)
+        union all
+        select n.* from queues q, lateral (
+            select o.tenant, o.seller, o.queued_at from open_operations o
+            where o.queued_at is not null and (o.tenant, o.seller) > (q.tenant, q.seller)
+            order by o.tenant, o.seller, o.queued_at limit 1) n),
+    busy as (select * from unnest(busy_tenants, busy_sellers, busy_counts) b (tenant, seller, n)),
+    due as (
+        select d.key, q.tenant, q.seller, d.queued_at as due_at, false as is_settled
+        from queues q left join busy b on (b.tenant, b.seller) = (q.tenant, q.seller),
+        lateral (select o.key, o.queued_at from open_operations o
+                 where (o.tenant, o.seller) = (q.tenant, q.seller) and o.queued_at <= now()
+                   and o.state = any (known_states)
+                 order by o.queued_at
+                 limit greatest(least(share - coalesce(b.n, 0), total), 0)
+                 for no key update skip locked) d
+        where q.queued_at <= now()
+        union all
+        select * from (
+            select s.key, s.tenant, s.seller, s.due_at, true from settlements s
+            where s.due_at <= now() and s.state = any (known_states)
+              and not exists (select from busy b where (b.tenant, b.seller) = (s.tenant, s.seller) and b.n >= share)
+            order by s.due_at limit total
+            for no key update skip locked) d),
+    chosen as (
+        select * from (
+            select d.key, d.is_settled,
+                   row_number() over (partition by d.tenant, d.seller order by d.due_at) + coalesce(b.n, 0) as place
+            from due d left join busy b on (b.tenant, b.seller) = (d.tenant, d.seller)) d
+        where d.place <= share order by d.place limit total),
+    unsettled as (
+        update open_operations o set due_at = now() + lease, young_until = null
+        from chosen c where o.key = c.key and not c.is_settled
+        returning o.key, o.tenant, o.seller),
+    settled as (
+        update settlements s set due_at = now() + lease
+        from chosen c where s.key = c.key and c.is_settled
+        returning s.key, s.tenant, s.seller)
+    select c.key, c.tenant collate "default", c.seller collate "default"
+    from (table unsettled union all table settled) c;
+end
+$$;
