@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use adcp_ledger_core::{Directory, Error, Ledger};
+use adcp_ledger_gateway::Gateway;
 use adcp_ledger_protocol::signing::SigningKey;
 use anyhow::Context;
 use axum::Router;
@@ -39,7 +40,7 @@ pub struct Serve {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Role {
-    /// The HTTP API and the console
+    /// The gateway, the HTTP API and the console
     Api,
     /// Sellers' callbacks
     Receiver,
@@ -134,7 +135,8 @@ impl Serve {
         let mut listeners = Vec::new();
         if self.role.contains(&Role::Api) {
             let router = adcp_ledger_api::router(ledger.clone(), directory.clone(), shutdown.clone());
-            listeners.push(bind("api", config.api_address(), router).await?);
+            let gateway = Gateway::new(ledger.clone(), directory.clone()).shutdown(shutdown.clone());
+            listeners.push(bind("api", config.api_address(), router.merge(gateway.router())).await?);
         } else if let Some(address) = config.metrics_address() {
             listeners
                 .push(bind("metrics", address, adcp_ledger_api::monitoring_router(ledger.clone())).await?);

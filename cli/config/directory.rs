@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use adcp_ledger_core::{Callbacks, Directory, Error, Principal, Seller, Tenants};
 use adcp_ledger_protocol::{
+    Release,
     client::{Credential, OAuth},
     signing::SigningKey,
 };
@@ -111,6 +112,15 @@ impl Config {
         seller.review_after = entry.review_after.map_or(seller.review_after, |it| it.0);
         seller.pause_ttl = entry.pause_ttl.map_or(seller.pause_ttl, |it| it.0);
         seller.concurrency = entry.concurrency.map_or(seller.concurrency, |it| it.0 as usize);
+        if let Some(setting) = &entry.pass_through {
+            if let Some(write) = setting.get_ref().iter().find(|tool| Release::default().tool(tool).is_some())
+            {
+                return Err(self
+                    .source
+                    .error(setting, format!("{write} is a write, which only the ledger may send")));
+            }
+            seller.pass_through = setting.get_ref().clone();
+        }
         Ok(seller)
     }
 }

@@ -108,6 +108,7 @@ pub struct Seller {
     pub review_after: Option<Period<10, { 365 * DAY }>>,
     pub pause_ttl: Option<Period<10, { 365 * DAY }>>,
     pub concurrency: Option<Count<10_000>>,
+    pub pass_through: Option<Spanned<Vec<String>>>,
     pub currency: Option<Currency>,
     pub allow_http: Option<bool>,
 }

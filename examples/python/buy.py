@@ -1,40 +1,50 @@
-"""Finds a product with the official SDK, buys it through the ledger, and consumes the event once.
+"""A buying agent on the official SDK. It knows a URL and a token, and nothing of the ledger.
 
-python buy.py ORDER
+SELLER_URL=http://127.0.0.1:8420/mcp/sandbox SELLER_TOKEN=... python buy.py ORDER
 """
 
 import asyncio
 import os
-import sqlite3
 import sys
 from typing import Any
-from urllib.parse import quote
+from uuid import uuid4
 
-import httpx
 from adcp import ADCPClient, AgentConfig, Protocol
-from adcp.types import ListProductsRequest
+from adcp.types import BuyProductsRequest, GetTaskStatusRequest, ListProductsRequest
+from adcp.types.core import TaskResult
 
 ACCOUNT = {"account_id": "acct-1"}
 
 
-async def plan(order: str) -> dict[str, Any]:
-    """Discovery is a read, so it goes straight to the seller through the SDK."""
-    seller = AgentConfig(
-        id="seller",
-        agent_uri=os.environ["SELLER_URL"],
-        protocol=Protocol.MCP,
-        auth_token=os.environ["SELLER_TOKEN"],
-        auth_header="Authorization",
-        auth_type="bearer",
-    )
-    async with ADCPClient(seller) as client:
-        listed = await client.list_products(ListProductsRequest.model_validate({"account": ACCOUNT}))
-    if listed.data is None:
-        sys.exit(f"discovery failed: {listed.error}")
-    feed = listed.data.model_dump(mode="json")
+def connect(url: str, token: str) -> ADCPClient:
+    return ADCPClient(AgentConfig(id="seller", agent_uri=url, protocol=Protocol.MCP, auth_token=token))
+
+
+def data(result: TaskResult[Any]) -> dict[str, Any]:
+    if not result.success or result.data is None:
+        raise RuntimeError(result.error)
+    return dict(result.data.model_dump(mode="json", exclude_none=True))
+
+
+async def outcome(seller: ADCPClient, result: TaskResult[Any]) -> dict[str, Any]:
+    """The response to a write. One that answers `submitted` is polled until it is over."""
+    task = data(result)
+    if task.get("status") != "submitted":
+        return task
+    poll = GetTaskStatusRequest.model_validate({"task_id": task["task_id"], "include_result": True})
+    while (task := data(await seller.get_task_status(poll)))["status"] in ("submitted", "working"):
+        await asyncio.sleep(1)
+    if task["status"] != "completed":
+        raise RuntimeError(task.get("error", task["status"]))
+    return dict(task["result"])
+
+
+async def plan(seller: ADCPClient, order: str) -> dict[str, Any]:
+    feed = data(await seller.list_products(ListProductsRequest.model_validate({"account": ACCOUNT})))
     product = feed["products"][0]
     pricing = product["pricing_options"][0]["pricing_option_id"]
     return {
+        "idempotency_key": str(uuid4()),
         "account": ACCOUNT,
         "brand": {"domain": "shoes.example"},
         "feed_version": feed["feed_version"],
@@ -45,36 +55,11 @@ async def plan(order: str) -> dict[str, Any]:
     }
 
 
-def consume(ledger: httpx.Client, books: sqlite3.Connection) -> None:
-    """Events can come twice, so the event's id is committed together with its effect."""
-    claim = ledger.post("/v1/events/claim", json={"limit": 100, "wait": 10}).raise_for_status().json()
-    with books:
-        for event in claim["items"]:
-            if event["type"] == "adcp.operation.settled":
-                operation = event["data"]
-                row = (event["id"], operation["id"], operation["state"], operation["media_buy_id"])
-                books.execute("insert into outcomes values (?, ?, ?, ?) on conflict do nothing", row)
-    if claim["items"]:
-        ledger.post("/v1/events/ack", json={"lease": claim["lease"]}).raise_for_status()
-
-
-def main(order: str) -> None:
-    books = sqlite3.connect("outcomes.db")
-    books.execute("create table if not exists outcomes (event text primary key, operation, state, media_buy)")
-    headers = {"Authorization": f"Bearer {os.environ['LEDGER_TOKEN']}"}
-    with httpx.Client(base_url=os.environ["LEDGER_URL"], headers=headers, timeout=30) as ledger:
-        # The id makes this call safe to repeat; the natural key refuses a second plan for the order.
-        operation = f"buy-{order}"
-        body = {"seller": os.environ["SELLER_ID"], "natural_key": order, "request": asyncio.run(plan(order))}
-        reply = ledger.put(f"/v1/operations/{quote(operation, safe='')}", json=body)
-        if reply.is_error:
-            sys.exit(f"{reply.status_code}: {reply.json()['detail']}")
-
-        query = "select state, media_buy from outcomes where operation = ?"
-        while not (outcome := books.execute(query, (operation,)).fetchone()):
-            consume(ledger, books)
-    print(f"{operation} is {outcome[0]}: {outcome[1]}")
+async def main(order: str) -> None:
+    async with connect(os.environ["SELLER_URL"], os.environ["SELLER_TOKEN"]) as seller:
+        result = await seller.buy_products(BuyProductsRequest.model_validate(await plan(seller, order)))
+        print(f"Bought {(await outcome(seller, result))['media_buy_id']}" if result.success else result.error)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    asyncio.run(main(sys.argv[1]))

@@ -79,26 +79,17 @@ async fn the_approval_example_resumes_a_pause() {
     assert_eq!(examples.seller.order("pause-1").unwrap().resumes[0]["ext"]["approved_by"], "finance");
 }
 
-/// Runs a client twice for one order, and expects one purchase and one outcome.
+/// Runs an agent that is told only the gateway's URL and a token.
 async fn buys_once(program: PathBuf, source: &str) {
     let seller = Seller::start(SellerOptions::default()).await.unwrap();
     let deployment = Deployment::with_sandbox(&seller, "").await;
     let server = deployment.serve("api,receiver,worker").await;
     let api = server.api().await;
     let mut command = Command::new(program);
-    command
-        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(source))
-        .arg("async-1")
-        .current_dir(&deployment.dir);
-    command.envs([("LEDGER_URL", api.url), ("LEDGER_TOKEN", api.token), ("SELLER_ID", SELLER.into())]);
-    command.envs([("SELLER_URL", seller.mcp_url()), ("SELLER_TOKEN", seller.token())]);
-    for _ in 0..2 {
-        let printed = stdout(&mut command).await;
-        assert_eq!(
-            printed,
-            format!("buy-async-1 is completed: {}\n", seller.order("async-1").unwrap().media_buy_ids[0])
-        );
-    }
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(source)).arg("async-1");
+    command.envs([("SELLER_URL", format!("{}/mcp/{SELLER}", api.url)), ("SELLER_TOKEN", api.token)]);
+    let printed = stdout(&mut command).await;
+    assert_eq!(printed, format!("Bought {}\n", seller.order("async-1").unwrap().media_buy_ids[0]));
     assert_eq!(seller.total_purchases(), 1);
 }
 

@@ -15,6 +15,7 @@ mod evidence_matrix;
 mod examples;
 mod field_cases;
 mod first_format;
+mod gateway;
 mod limits;
 mod official_seller;
 mod outages;

@@ -7,5 +7,6 @@ pub(crate) mod commit;
 pub(crate) mod dispatch;
 pub(crate) mod readback;
 pub(crate) mod recent;
+pub(crate) mod relay;
 pub(crate) mod stage;
 pub(crate) mod waiting;

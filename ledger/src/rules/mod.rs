@@ -1,6 +1,7 @@
 //! Everything that is decided. Nothing here reads a clock, a socket or a database.
 
 pub(crate) mod binding;
+pub(crate) mod derived_key;
 pub mod ids;
 pub mod machine;
 pub(crate) mod media_buy;

@@ -92,6 +92,8 @@ pub struct Seller {
     pub pause_ttl: Duration,
     /// How many calls to it one process keeps in flight.
     pub concurrency: usize,
+    /// Tools outside AdCP's reads that the gateway may relay. No limit or record covers them.
+    pub pass_through: Vec<String>,
     /// The currency of budgets that name none.
     pub currency: Option<Currency>,
 }
@@ -120,6 +122,7 @@ impl Seller {
             review_after: Duration::from_secs(3600),
             pause_ttl: Duration::from_secs(7 * 86400),
             concurrency: 32,
+            pass_through: Vec::new(),
             currency: None,
         }
     }
