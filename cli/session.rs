@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use adcp_ledger_core::{
-    Caller, Directory, Error, Ledger, NewOperation, OperationView, Principal, Staged, Tenants,
+    Caller, Directory, Error, Ledger, NewOperation, OperationView, Principal, Role, Staged, Tenants,
 };
 use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::signing::SigningKey;
@@ -42,6 +42,8 @@ pub struct Session {
     pub config: Config,
     pub ledger: Ledger,
     principal: Principal,
+    /// The principal of commands that need an operator.
+    operator: Principal,
     tenant: Option<String>,
     _database: Database,
 }
@@ -60,20 +62,29 @@ impl Session {
     /// For a command that knows only now whether it `calls` a seller.
     pub async fn start(global: &Global, calls: bool) -> anyhow::Result<Self> {
         let config = Config::load(&global.config)?;
-        let principal = choose(config.principals(), global.principal.as_deref())?;
+        let (principal, operator) = choose(config.principals(), global.principal.as_deref())?;
         let signers = if calls { config.signing_keys()? } else { Vec::new() };
         let database = Database::open(&config, Keys::Needed, signers.first()).await?;
         let (ledger, tenant) = (database.ledger.clone(), global.tenant.clone());
-        Ok(Self { config, ledger, principal, tenant, _database: database })
+        Ok(Self { config, ledger, principal, operator, tenant, _database: database })
     }
 
     /// The principal, acting for one tenant.
     pub fn caller(&self) -> Result<Caller, Error> {
-        if self.tenant.is_none() && self.principal.tenants.only().is_none() {
-            let id = &self.principal.id;
+        self.caller_for(&self.principal)
+    }
+
+    /// The same, for a command that needs an operator.
+    pub fn operator(&self) -> Result<Caller, Error> {
+        self.caller_for(&self.operator)
+    }
+
+    fn caller_for(&self, principal: &Principal) -> Result<Caller, Error> {
+        if self.tenant.is_none() && principal.tenants.only().is_none() {
+            let id = &principal.id;
             return Err(Error::Config(format!("{id} acts for several tenants: choose one with --tenant")));
         }
-        self.principal.caller(self.tenant.as_deref())
+        principal.caller(self.tenant.as_deref())
     }
 
     /// The tenants that a listing covers: the one that was named, or all of the principal's.
@@ -139,13 +150,20 @@ impl Session {
     }
 }
 
-fn choose(mut principals: Vec<Principal>, wanted: Option<&str>) -> Result<Principal, Error> {
-    let position = match wanted {
-        Some(id) => principals.iter().position(|principal| principal.id == id),
-        None => (principals.len() == 1).then_some(0),
+/// The principal to act as, and the one for commands that need an operator. They differ only where
+/// none is named and there are just an agent and a person, as `init` writes them.
+fn choose(mut principals: Vec<Principal>, wanted: Option<&str>) -> Result<(Principal, Principal), Error> {
+    principals.sort_by_key(|principal| principal.role);
+    let chosen = match (wanted, &principals[..]) {
+        (Some(id), all) => all.iter().find(|principal| principal.id == id).map(|named| (named, named)),
+        (None, [only]) => Some((only, only)),
+        (None, [agent, person]) if (agent.role, person.role) == (Role::Buyer, Role::Operator) => {
+            (agent.tenants == person.tenants).then_some((agent, person))
+        }
+        (None, _) => None,
     };
-    if let Some(position) = position {
-        return Ok(principals.swap_remove(position));
+    if let Some((principal, operator)) = chosen {
+        return Ok((principal.clone(), operator.clone()));
     }
     let ids = principals.iter().map(|principal| principal.id.as_str()).collect::<Vec<_>>().join(", ");
     Err(Error::Config(match wanted {

@@ -202,7 +202,7 @@ impl Resolve {
             Finding::Reviewed => Outcome::Reviewed,
         };
         let session = Session::open(global).await?;
-        let (caller, buy) = (session.caller()?, self.media_buy_id.as_deref());
+        let (caller, buy) = (session.operator()?, self.media_buy_id.as_deref());
         out.operation(&session.ledger.resolve(&caller, &self.id, outcome, buy, &self.note).await?)?;
         Ok(Exit::Success)
     }

@@ -31,7 +31,8 @@ pub fn run(global: &Global, out: &Output) -> anyhow::Result<Exit> {
     let (mut table, mut written) = (Table::default(), Vec::new());
     // The configuration comes last, so that an init that was cut short can be run again.
     for (file, content, purpose) in [
-        (secrets.join("api-token"), api_token() + "\n", "the token for the API and the console"),
+        (secrets.join("api-token"), api_token() + "\n", "the buying agent's token"),
+        (secrets.join("operator-token"), api_token() + "\n", "a person's token, for the console"),
         (secrets.join("sink-secret"), sink_secret() + "\n", "signs events, once you add a sink"),
         (
             secrets.join("signing-key.pem"),
@@ -68,7 +69,7 @@ pub fn run(global: &Global, out: &Output) -> anyhow::Result<Exit> {
          adcp-ledger sandbox &\n  \
          adcp-ledger serve{config} &\n  \
          adcp-ledger submit{config} {} --seller sandbox --natural-key order-1 --wait 30\n\n\
-         The console is then at http://127.0.0.1:8420/console.",
+         The console is then at http://127.0.0.1:8420/console, behind the operator's token.",
         quoted(&request)
     ))?;
     Ok(Exit::Success)

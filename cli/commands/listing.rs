@@ -1,6 +1,6 @@
-//! `list`, `outbox` and `media-buys`.
+//! `list` and `outbox`.
 
-use adcp_ledger_core::{Error, Filter, MediaBuy, OperationView, OutboxItem, State};
+use adcp_ledger_core::{Error, Filter, OperationView, OutboxItem, State};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use serde_json::json;
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     args::Global,
     exit::Exit,
-    output::{Cell, Output, Paging, Row, Style, Table, count, note, state_style, time},
+    output::{Cell, Output, Paging, Row, Style, count, state_style, time},
     session::Session,
 };
 
@@ -68,21 +68,6 @@ pub enum Outbox {
     },
 }
 
-#[derive(clap::Args)]
-pub struct MediaBuys {
-    /// One media buy
-    #[arg(requires = "seller")]
-    media_buy_id: Option<String>,
-    /// For this seller
-    #[arg(long, value_name = "ID")]
-    seller: Option<String>,
-    /// With this AdCP status, such as active
-    #[arg(long, conflicts_with = "media_buy_id")]
-    status: Option<String>,
-    #[command(flatten)]
-    paging: Paging,
-}
-
 fn state_parser() -> impl TypedValueParser<Value = State> {
     PossibleValuesParser::new(State::ALL.map(State::as_str))
         .try_map(|name| State::parse(&name).ok_or("unknown"))
@@ -139,49 +124,13 @@ impl Outbox {
                 paging.print(out, fetch).await?;
             }
             Self::Retry { event_id } => {
-                let retried = session.ledger.retry_events(&session.caller()?, event_id.as_deref()).await?;
+                let retried = session.ledger.retry_events(&session.operator()?, event_id.as_deref()).await?;
                 let sentence = format!("{} will be delivered again.", count(retried, "event"));
                 out.either(&json!({ "retried": retried }), sentence)?;
                 if retried == 0 && event_id.is_some() {
                     return Ok(Exit::Denied);
                 }
             }
-        }
-        Ok(Exit::Success)
-    }
-}
-
-impl MediaBuys {
-    pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
-        let session = Session::open(global).await?;
-        let (seller, status) = (self.seller.as_deref(), self.status.as_deref());
-        let Some((seller, id)) = seller.zip(self.media_buy_id.as_deref()) else {
-            let tenants = session.tenants()?;
-            let fetch = async |cursor: Option<String>, limit| {
-                let page =
-                    session.ledger.media_buys(&tenants, seller, status, cursor.as_deref(), limit).await?;
-                Ok((page.items, page.next_cursor))
-            };
-            self.paging.print(out, fetch).await?;
-            return Ok(Exit::Success);
-        };
-        let buy = match session.ledger.media_buy(&session.caller()?, seller, id).await {
-            Err(Error::NotFound) if !out.json => {
-                note("error: no such media buy");
-                return Ok(Exit::Denied);
-            }
-            found => found?,
-        };
-        if out.json {
-            out.json(&buy)?;
-        } else {
-            let mut table = Table::default();
-            for (heading, cell) in MediaBuy::HEADINGS.iter().zip(buy.cells()) {
-                table.field(&heading.to_lowercase(), Some(cell));
-            }
-            table.field("next check", buy.next_due_at.map(time));
-            table.field("last error", buy.last_error);
-            table.print(out)?;
         }
         Ok(Exit::Success)
     }
@@ -223,30 +172,6 @@ impl Row for OutboxItem {
             self.attempts.to_string().into(),
             self.due_at.map_or(Cell::styled(Style::Red, "dead"), |at| time(at).into()),
             Cell::maybe(self.last_error.as_ref()),
-        ]
-    }
-}
-
-impl Row for MediaBuy {
-    const NAME: &str = "media buys";
-    const HEADINGS: &[&str] =
-        &["MEDIA BUY", "SELLER", "STATUS", "SPEND", "IMPRESSIONS", "OPERATION", "CHECKED"];
-    #[rustfmt::skip]
-    const COLUMNS: &[&str] = &[
-        "media_buy_id", "tenant", "seller", "account.account_id", "operation_id", "status", "spend", "currency",
-        "impressions", "ended", "checked_at", "last_error",
-    ];
-
-    fn cells(&self) -> Vec<Cell> {
-        let currency = self.currency.as_deref().unwrap_or_default();
-        vec![
-            (&self.media_buy_id).into(),
-            (&self.seller).into(),
-            Cell::maybe(self.status.as_ref()),
-            Cell::maybe(self.spend.map(|spend| format!("{spend:.2} {currency}"))),
-            Cell::maybe(self.impressions.map(|impressions| impressions.to_string())),
-            (&self.operation_id).into(),
-            Cell::maybe(self.checked_at.map(time)),
         ]
     }
 }

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod init;
 mod listing;
+mod media_buys;
 mod sandbox;
 mod serve;
 mod submit;
@@ -64,8 +65,8 @@ pub enum Command {
     /// Waiting and dead events
     #[command(subcommand)]
     Outbox(listing::Outbox),
-    /// List delivery watches, or show one
-    MediaBuys(listing::MediaBuys),
+    /// List media buys, or show one with its writes
+    MediaBuys(media_buys::MediaBuys),
     /// Check the configuration, the database, each seller and the ledger's invariants
     Doctor(doctor::Doctor),
     /// Our public signing keys, and ledger key rotation

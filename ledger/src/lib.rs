@@ -56,7 +56,7 @@ pub use self::{
     error::Error,
     events::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
     ledger::{CallbackLimits, Ledger, Options},
-    media_buys::{MediaBuy, MediaBuyPage, PackageBudget, WatchBatch},
+    media_buys::{MediaBuy, MediaBuyPage, MediaBuyWrite, PackageBudget, WatchBatch},
     operations::actions::{CurrentPause, Outcome},
     operations::advance::Due,
     operations::callbacks::{Receipt, Route},

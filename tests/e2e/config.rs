@@ -135,12 +135,21 @@ async fn what_init_writes_makes_a_buy_and_concurrent_commands_share_its_database
     let mut api = serve.api().await;
     api.token = token.trim().into();
     assert_eq!(api.get("/v1/operations").await.1["items"][0]["natural_key"], "order-1");
+    // The agent cannot overrule the ledger, and a command that needs an operator acts as the person.
+    let id = api.get("/v1/operations").await.1["items"][0]["id"].as_str().unwrap().to_owned();
+    let resolve = ["resolve", &id, "--outcome", "failed", "--note", "No"];
+    deployment.run(&[&resolve[..], &["--principal", "buying-agent"]].concat()).await.exits(5);
+    deployment.run(&resolve).await.exits(4);
     deployment.run(&["doctor"]).await.succeeds().says("0 failures, 0 warnings");
     assert!(serve.stop(Signal::SIGTERM).await.success());
 
-    for secret in
-        ["secrets/api-token", "secrets/sink-secret", "secrets/signing-key.pem", ".adcp-ledger/ledger.key"]
-    {
+    for secret in [
+        "secrets/api-token",
+        "secrets/operator-token",
+        "secrets/sink-secret",
+        "secrets/signing-key.pem",
+        ".adcp-ledger/ledger.key",
+    ] {
         assert_eq!(fs::metadata(path(secret)).unwrap().permissions().mode() & 0o777, 0o600, "{secret}");
     }
     fs::remove_file(path(".adcp-ledger/ledger.key")).unwrap();

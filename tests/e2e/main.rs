@@ -17,6 +17,7 @@ mod field_cases;
 mod first_format;
 mod gateway;
 mod limits;
+mod media_buys;
 mod official_seller;
 mod outages;
 mod recovery;

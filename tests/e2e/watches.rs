@@ -11,11 +11,11 @@ use crate::{
     support::{SELLER, Setup, TENANT, World, eventually, world::principals},
 };
 
-async fn bought(world: &World, order: &str) -> String {
+pub async fn bought(world: &World, order: &str) -> String {
     world.buy(order).await.media_buy_id.unwrap()
 }
 
-async fn media_buy(world: &World, id: &str) -> MediaBuy {
+pub async fn media_buy(world: &World, id: &str) -> MediaBuy {
     world.ledger.media_buy(&world.buyer, SELLER, id).await.unwrap()
 }
 
@@ -31,7 +31,7 @@ async fn changes(world: &World, id: &str) -> Value {
 }
 
 /// One round for every watch, as a worker would make it. Returns the sizes of the batches.
-async fn round(world: &World) -> Vec<usize> {
+pub async fn round(world: &World) -> Vec<usize> {
     world.sql("update @.media_buys set due_at = now() where due_at is not null").await;
     let mut sizes = Vec::new();
     for batch in world.ledger.due_watches(TENANT, SELLER).await.unwrap() {

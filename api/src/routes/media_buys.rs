@@ -46,7 +46,7 @@ async fn list_media_buys(State(app): State<App>, auth: Auth, uri: Uri) -> Reply 
     ok(&app.media_buy_page(&auth, Params::of(&uri)).await?)
 }
 
-/// Fetch a media buy
+/// Fetch a media buy, with its writes in order
 #[utoipa::path(
     get, path = "/v1/media-buys/{seller}/{id}", tag = "media buys",
     params(("seller" = String, Path), ("id" = String, Path, description = "The seller's id for the media buy")),

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{
     MediaBuy,
-    asking::{Answer, Question},
+    asking::{Answer, Asker},
     optional_number,
 };
 use crate::{
@@ -73,7 +73,7 @@ struct Changed<'a> {
 }
 
 impl Listed {
-    fn read(entry: &Value, _page: &Value) -> Self {
+    fn read(entry: &Value) -> Self {
         Self { marker: marked_operation(&entry["context"]), facts: Facts::of_listing(entry) }
     }
 }
@@ -191,10 +191,17 @@ impl Ledger {
             ));
         }
         let ids: Vec<_> = rows.iter().map(|row| row.media_buy_id.as_str()).collect();
-        let listed = self.ask_about(&peer, binding, Question::Status, &ids, Listed::read).await;
+        let (client, metrics) = (&peer.connection.client, &self.metrics);
+        let asker = Asker { client, metrics, seller: &binding.seller, account: binding.account() };
+        let listed = asker.list(&ids, Listed::read).await;
+        let start = |row: &BuyRow| {
+            let shown = listed.about(&row.media_buy_id).and_then(|buy| buy.facts.start_time);
+            shown.or(row.facts().start_time).unwrap_or(row.created_at)
+        };
+        let flights: Vec<_> = ids.iter().copied().zip(rows.iter().map(start)).collect();
         let delivered = match &listed {
             Answer::Unavailable(why, wait) => Answer::Unavailable(why.clone(), *wait),
-            _ => self.ask_about(&peer, binding, Question::Delivery, &ids, Report::read).await,
+            _ => asker.delivery(&flights, self.store.db.now().await?).await,
         };
         let not_before = match delivered {
             Answer::Unavailable(_, Some(wait)) => Some(self.hold_back(binding, wait).await?),

@@ -1,8 +1,9 @@
 //! Media buys. A completed purchase says that a media buy exists, not that it ran, so each
 //! is followed until it has ended and its totals are final.
 
-mod asking;
+pub(crate) mod asking;
 mod checking;
+mod writes;
 
 use jiff::Timestamp;
 use rust_decimal::Decimal;
@@ -11,7 +12,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-pub use self::checking::WatchBatch;
+pub use self::{checking::WatchBatch, writes::MediaBuyWrite};
 use crate::{
     Caller, Error, Ledger, Tenants, Totals,
     rules::{ids::OperationKey, media_buy::Facts, money::number},
@@ -72,6 +73,12 @@ pub struct MediaBuy {
     pub next_due_at: Option<Timestamp>,
     /// Why the last check learned less than it asked for.
     pub last_error: Option<String>,
+    /// Its purchase and its latest changes, in the order staged. Only when one media buy is fetched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<MediaBuyWrite>,
+    /// Whether it has had more changes than `writes` shows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_earlier_writes: bool,
 }
 
 /// One package of a media buy.
@@ -147,6 +154,8 @@ impl MediaBuy {
             checked_at: row.checked_at,
             next_due_at: row.due_at,
             last_error: watch.last_error.clone(),
+            writes: Vec::new(),
+            has_earlier_writes: false,
         }
     }
 }
@@ -185,9 +194,12 @@ impl Ledger {
         })
     }
 
-    /// One of the caller's tenant's media buys.
+    /// One of the caller's tenant's media buys, with its writes.
     pub async fn media_buy(&self, caller: &Caller, seller: &str, id: &str) -> Result<MediaBuy, Error> {
         let rows = self.store.media_buy_rows(seller, &[id]).await?;
-        rows.iter().find(|row| row.binding.tenant == caller.tenant).map(MediaBuy::of).ok_or(Error::NotFound)
+        let row = rows.iter().find(|row| row.binding.tenant == caller.tenant).ok_or(Error::NotFound)?;
+        let mut buy = MediaBuy::of(row);
+        self.add_writes(caller, &mut buy).await?;
+        Ok(buy)
     }
 }

@@ -116,6 +116,7 @@ impl Ledger {
             snapshot = newer;
         }
         let mut input = std::borrow::Cow::Borrowed(&change.input);
+        let mut wants_request = snapshot.binding.media_buy_id.is_some();
         loop {
             if snapshot.newer_state.is_some() {
                 return Err(Error::Unreadable(
@@ -125,6 +126,14 @@ impl Ledger {
             let decided = Instant::now();
             let now = self.store.db.now().await?;
             let decision = decide(&snapshot.op, &input, policy, now);
+            // A seller's answer to a change need not repeat what was changed.
+            if decision.keep == Keep::Result
+                && snapshot.request.is_none()
+                && std::mem::take(&mut wants_request)
+            {
+                snapshot = self.load(Find::Key(snapshot.key), true).await?;
+                continue;
+            }
             let verdict = decision.verdict;
             // A claim that turned out to have nothing to do must put the due time back.
             let requeue = *input == Input::Timer

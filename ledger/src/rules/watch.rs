@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -16,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// How long after a buy has ended its totals are waited for.
 const FINALITY: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A seller reports by the days of its own time zone, so a whole report may begin this long after the flight.
-const A_DAY: SignedDuration = SignedDuration::from_hours(24);
+pub(crate) const A_DAY: SignedDuration = SignedDuration::from_hours(24);
 
 /// How far a media buy's `spend` and `impressions` can be relied on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -44,6 +45,9 @@ pub(crate) struct Watch {
     pub(crate) totals: Option<Totals>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) last_error: Option<String>,
+    /// The total budget that the ledger's own writes set, while the seller shows another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ordered: Option<Decimal>,
     /// When it was first seen to be over.
     #[serde(skip_serializing_if = "Option::is_none")]
     over_since: Option<Timestamp>,
@@ -154,6 +158,12 @@ impl Watch {
         facts
     }
 
+    /// The total budget as the ledger's own writes left it, whatever the seller has shown since.
+    pub(crate) fn ordered_after(&self, changes: &[Facts]) -> Option<Decimal> {
+        let sets_budget = |it: &Facts| it.budget.total.is_some() || it.budget_change.is_some();
+        self.ordered.filter(|_| !changes.iter().any(sets_budget)).or(self.facts_after(changes).budget.total)
+    }
+
     /// Takes in one check.
     pub(crate) fn learn(&mut self, check: &Check<'_>) -> Learned {
         let before = self.clone();
@@ -167,6 +177,7 @@ impl Watch {
             // Reporting lags, so its status counts only where the buy itself is not listed.
             None => self.facts.status = report.and_then(|it| it.status.clone()).or(self.facts.status.take()),
         }
+        self.ordered = before.ordered_after(check.changes).filter(|it| Some(*it) != self.facts.budget.total);
         if let Some(report) = report {
             self.count(report, self.facts.start_time.unwrap_or(check.known_since));
         }
