@@ -21,7 +21,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 pub struct Database {
     pub ledger: Ledger,
     pub directory: Arc<Directory>,
-    _private: Option<Postgres>,
+    /// The server of `data_dir`, which runs for as long as it is held.
+    pub private: Option<Postgres>,
 }
 
 impl Database {
@@ -33,7 +34,7 @@ impl Database {
         if private.is_some() {
             ledger.migrate().await?;
         }
-        Ok(Self { ledger, directory, _private: private })
+        Ok(Self { ledger, directory, private })
     }
 }
 

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use adcp_ledger_core::{Directory, Error, Ledger};
 use adcp_ledger_gateway::Gateway;
+use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::signing::SigningKey;
 use anyhow::Context;
 use axum::Router;
@@ -22,7 +23,7 @@ use crate::{
     signals::Stop,
 };
 
-/// How often the signing key's file is looked at.
+/// How often the signing key's file and the private PostgreSQL are looked at.
 const REREAD_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -61,6 +62,9 @@ impl Serve {
         let shutdown = CancellationToken::new();
         let mut roles = self.start(&config, &database, &shutdown).await?;
         tokio::spawn(report_readiness(database.ledger.clone()));
+        if let Some(server) = &database.private {
+            roles.spawn(keep_alive(server.clone(), shutdown.clone()));
+        }
 
         let (orphaned, mut reread) = (self.orphaned(), tokio::time::interval(REREAD_EVERY));
         let exit = loop {
@@ -186,6 +190,24 @@ async fn bind(
     let listener =
         listener.with_context(|| format!("cannot listen on {address}, the `listen` of [{name}]"))?;
     Ok((name, listener, router))
+}
+
+/// Starts the private PostgreSQL again whenever it has died.
+async fn keep_alive(server: Postgres, shutdown: CancellationToken) {
+    let mut is_failing = false;
+    while shutdown.run_until_cancelled(tokio::time::sleep(REREAD_EVERY)).await.is_some() {
+        let outcome = server.revive().await;
+        match &outcome {
+            Ok(true) => {
+                tracing::warn!(log = %server.log_file().display(), "the private PostgreSQL had died, and runs again")
+            }
+            Err(error) if !is_failing => {
+                tracing::error!(%error, "cannot restart the private PostgreSQL; trying on")
+            }
+            _ => {}
+        }
+        is_failing = outcome.is_err();
+    }
 }
 
 /// Says once why requests get 503, and then when they stop getting it.

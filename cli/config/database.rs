@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use adcp_ledger_core::{Error, LedgerKey, Options};
-use adcp_ledger_postgres::Postgres;
+use adcp_ledger_postgres::{Postgres, check_owner};
 use adcp_ledger_protocol::Secret;
 
 use super::Config;
@@ -37,6 +37,7 @@ impl Config {
     pub async fn database(&self, keys: Keys) -> anyhow::Result<(Options, Option<Postgres>)> {
         let database = &self.file.database;
         let data_dir = self.data_dir();
+        data_dir.as_deref().map(check_owner).transpose()?;
         let keys = match (&database.keys, &data_dir) {
             (None, Some(dir)) => vec![generated_key(dir)?],
             _ if keys == Keys::Unused => vec![LedgerKey::generate()],

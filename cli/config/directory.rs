@@ -16,7 +16,7 @@ impl Config {
     pub fn principals(&self) -> Vec<Principal> {
         let principal = |entry: &file::Principal| Principal {
             id: entry.id.get_ref().clone(),
-            tenants: entry.tenant.get_ref().0.clone(),
+            tenants: self.within_listed(&entry.tenant.get_ref().0),
             role: entry.role,
             tokens: entry.token.as_ref().map(|tokens| tokens.get_ref().0.clone()).unwrap_or_default(),
         };

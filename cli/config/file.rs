@@ -17,6 +17,7 @@ use super::values::{Count, DAY, HOUR, List, Listen, Period, SECOND, Secrets, Ten
 pub struct File {
     pub data_dir: Option<Spanned<PathBuf>>,
     pub allow_http: bool,
+    pub tenants: Option<Spanned<TenantList>>,
     pub database: Database,
     pub api: Listener,
     pub receiver: Option<Receiver>,

@@ -5,6 +5,7 @@ mod directory;
 mod file;
 mod sinks;
 mod source;
+mod tenants;
 mod values;
 
 use std::{
@@ -47,6 +48,7 @@ impl Config {
         let config = Self { source, folder, file };
         config.check_database()?;
         config.public_url()?;
+        config.check_tenants()?;
         config.check_directory()?;
         config.check_sinks()?;
         Ok(config)

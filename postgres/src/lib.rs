@@ -22,5 +22,5 @@ mod tls;
 
 pub use self::{
     connect::{Connector, UrlError},
-    server::{Postgres, PostgresBuilder, PostgresError},
+    server::{Postgres, PostgresBuilder, PostgresError, check_owner},
 };

@@ -4,6 +4,7 @@ mod support;
 
 mod a2a;
 mod api;
+mod bad_days;
 mod cli;
 mod config;
 mod console;

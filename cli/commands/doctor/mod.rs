@@ -115,6 +115,7 @@ fn configuration(config: &Config, sellers: usize) -> Vec<Finding> {
     findings.extend(
         config.check_tokens().err().map(|error| Finding::failure("API tokens", error, seller::SET_IT)),
     );
+    findings.push(config.tenants_finding());
     let pem = "Give it a PKCS#8 key, as from `openssl genpkey -algorithm ed25519`.";
     findings.extend(config.signing_keys().err().map(|error| Finding::failure("signing key", error, pem)));
     findings.push(match config.check_sink_secrets() {

@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::unistd::Uid;
+
 use super::{PostgresError, Result, command};
 
 const VARIABLE: &str = "ADCP_LEDGER_PG_BIN";
@@ -33,12 +35,31 @@ pub(super) fn find(needed: Option<u32>) -> Result<PathBuf> {
         });
     }
     on_path().into_iter().chain(packaged()).find(fits).ok_or_else(|| {
+        let advice = match install_command(needed) {
+            Some(command) => format!("Install it with `{command}`"),
+            None => "Install it".into(),
+        };
         PostgresError::NotInstalled(format!(
-            "{wanted} is not installed. Install it with `apt install postgresql`, `dnf install \
-             postgresql-server` or `brew install postgresql@17`, or set {VARIABLE} to the folder that \
-             holds `initdb` and `postgres`"
+            "{wanted} is not installed. {advice}, or set {VARIABLE} to the folder that holds `initdb` and `postgres`"
         ))
     })
+}
+
+/// The command for the first package manager that is on the path.
+fn install_command(needed: Option<u32>) -> Option<String> {
+    let version = |separator| needed.map(|major| format!("{separator}{major}")).unwrap_or_default();
+    let sudo = if Uid::effective().is_root() { "" } else { "sudo " };
+    let commands = [
+        ("apt-get", format!("{sudo}apt-get install postgresql{}", version("-"))),
+        ("dnf", format!("{sudo}dnf install postgresql{}-server", version(""))),
+        ("zypper", format!("{sudo}zypper install postgresql{}-server", version(""))),
+        ("pacman", format!("{sudo}pacman -S postgresql")),
+        ("brew", format!("brew install postgresql@{}", needed.unwrap_or(17))),
+        ("conda", format!("conda install -c conda-forge postgresql{}", version("="))),
+    ];
+    let path = env::var_os("PATH")?;
+    let is_on_path = |program: &str| env::split_paths(&path).any(|dir| dir.join(program).is_file());
+    commands.into_iter().find(|(program, _)| is_on_path(program)).map(|(_, command)| command)
 }
 
 /// Links are followed, since the other programs sit beside the real `postgres`.

@@ -25,7 +25,7 @@ use nix::{
 use super::{
     At, PostgresBuilder, PostgresError, Result, Server, binaries,
     membership::{Membership, detach, gate, shell},
-    try_lock, wait_for,
+    owner, try_lock, wait_for,
 };
 
 /// Runs a program with the server's folder open as descriptor 9. The pid file exists for as long as the
@@ -108,12 +108,32 @@ impl Cluster {
             if log.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {
                 log.set_len(0).at(&self.home)?;
             }
-            if !self.server_dir().join("data").exists() {
+            if self.server_dir().join("data").exists() {
+                owner::check_all(
+                    &self.server_dir(),
+                    self.user.as_ref().map_or_else(Uid::effective, |user| user.uid),
+                )?;
+            } else {
                 self.create(us, &log, primary)?;
             }
             let port = port.unwrap_or_else(|| if self.options.tcp { free_port() } else { DEFAULT_PORT });
             self.launch(us, &log, port).map(|()| None)
         })
+    }
+
+    /// It never creates the data anew: an empty database in place of a lost one would hide the loss.
+    pub(super) fn revive(&self, us: &Membership, port: u16) -> Result<bool> {
+        if !self.server_dir().join("data").exists() {
+            return Err(PostgresError::Server(format!("has lost its data in {}", self.home.display())));
+        }
+        let is_dead = {
+            let _gate = gate(&self.home)?;
+            self.claim()?.is_some()
+        };
+        if is_dead {
+            self.ensure_running(us, Some(port), None)?;
+        }
+        Ok(is_dead)
     }
 
     pub(super) fn halt(&self, signal: Signal) -> Result<()> {
@@ -212,6 +232,7 @@ impl Cluster {
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().filter(|line| !line.is_empty()).collect();
         let tail = lines[lines.len().saturating_sub(4)..].join("\n");
+        let tail = tail.replace(&*self.inside().to_string_lossy(), &self.server_dir().to_string_lossy());
         PostgresError::Server(format!("in {} {what}:\n{tail}", self.home.display()))
     }
 }

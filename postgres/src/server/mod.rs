@@ -3,6 +3,7 @@
 mod binaries;
 mod cluster;
 mod membership;
+mod owner;
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -18,6 +19,7 @@ use std::{
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
+pub use self::owner::check_owner;
 use self::{cluster::Cluster, membership::Membership};
 
 /// Long enough for crash recovery on a loaded machine.
@@ -34,6 +36,17 @@ pub enum PostgresError {
     /// No usable binaries. The text says what to install.
     #[error("{0}")]
     NotInstalled(String),
+    /// Another user owns the data, as after a copy.
+    #[error(
+        "{} belongs to another user, so the private PostgreSQL cannot use it: run `sudo chown -R {user} {}`",
+        path.display(), owner::quoted(path)
+    )]
+    WrongOwner {
+        /// The folder.
+        path: PathBuf,
+        /// Who must own all of it.
+        user: String,
+    },
     /// A file or process operation failed.
     #[error("the private PostgreSQL cannot use {}: {cause}", path.display())]
     Io {
@@ -87,6 +100,7 @@ impl PostgresBuilder {
     fn open(self, primary: Option<&Postgres>) -> Result<Postgres> {
         let (home, scratch) = match &self.dir {
             Some(dir) => {
+                check_owner(dir)?;
                 let home = std::path::absolute(dir.join("postgres")).at(dir)?;
                 DirBuilder::new().recursive(true).mode(0o700).create(&home).at(&home)?;
                 fs::set_permissions(&home, PermissionsExt::from_mode(0o700)).at(&home)?;
@@ -196,6 +210,11 @@ impl Postgres {
         self.with(|server| server.cluster.ensure_running(&server.membership, Some(server.port), None))
             .await?;
         Ok(())
+    }
+
+    /// Starts the server again at the same address if it has died, and says whether it had.
+    pub async fn revive(&self) -> Result<bool> {
+        self.with(|server| server.cluster.revive(&server.membership, server.port)).await
     }
 
     /// Starts a temporary synchronous standby: from now on each commit here waits for it.

@@ -1,0 +1,4 @@
+//! Mistakes and failures around the ledger, met by the real binary.
+
+mod private_database;
+mod tenants;
