@@ -1,7 +1,7 @@
 //! Replies: JSON, and errors as RFC 9457 problem documents.
 
 use adcp_ledger_core::Error;
-use adcp_ledger_http::Rejection;
+use adcp_ledger_http::{Rejection, answer_body};
 use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
@@ -141,7 +141,10 @@ pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
         (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
     ];
-    (status, headers, axum::body::Body::from(body)).into_response()
+    match answer_body(body) {
+        Ok(body) => (status, headers, body).into_response(),
+        Err(busy) => Problem::from(busy).into_response(),
+    }
 }
 
 pub(crate) fn ok(value: &impl Serialize) -> Reply {

@@ -1,6 +1,9 @@
 //! Reading request bodies.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use adcp_ledger_protocol::{
     budget::{self, Budget, PARSED, Party, Room},
@@ -41,14 +44,25 @@ pub struct Intake {
 pub struct Received {
     /// The exact bytes.
     pub body: Bytes,
-    room: Room,
+    parsing: Mutex<Room>,
+    _arrived: Room,
     _place: OwnedSemaphorePermit,
 }
 
 impl Received {
     /// Whether it is large enough to count against the process's memory.
     pub fn is_large(&self) -> bool {
-        !self.room.is_free()
+        !self.parsing().is_free()
+    }
+
+    /// Gives back the room for parsing, and keeps that for the bytes. Sellers' replies need the same room, so
+    /// whoever keeps the bytes while a seller is called must call this first.
+    pub fn rest(&self) {
+        *self.parsing() = Room::default();
+    }
+
+    fn parsing(&self) -> MutexGuard<'_, Room> {
+        self.parsing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -95,14 +109,19 @@ impl Intake {
     /// Reads a body in the room of `sender`, such as a tenant, which cannot use up everyone else's.
     pub async fn read_for(&self, sender: &str, body: Body) -> Result<Received, Rejection> {
         let party = Party::named(sender);
-        let (body, _arrived) = self.arrive(party, body).await?;
+        let (body, arrived) = self.arrive(party, body).await?;
         let place = self.requests.clone().try_acquire_owned().map_err(|_| Rejection::Busy)?;
         let weight = json::weight(&body);
         if weight > json::MAX_WEIGHT {
             return Err(Rejection::TooHeavy);
         }
         let room = timeout(WAIT_TO_PARSE, PARSED.take(party, budget::cost(body.len(), weight))).await;
-        Ok(Received { body, room: room.map_err(|_| Rejection::Busy)?, _place: place })
+        Ok(Received {
+            body,
+            parsing: room.map_err(|_| Rejection::Busy)?.into(),
+            _arrived: arrived,
+            _place: place,
+        })
     }
 
     async fn arrive(&self, party: Party, mut body: Body) -> Result<(Bytes, Room), Rejection> {
@@ -137,7 +156,7 @@ mod tests {
     #[tokio::test]
     async fn a_body_is_refused_past_each_limit_and_room_comes_back() {
         const MAX: usize = 4 << 20;
-        let intake = Intake::new(MAX, 2, MAX);
+        let intake = Intake::new(MAX, 2, 2 * MAX);
         let read = async |length: usize| intake.read(vec![b' '; length].into()).await;
         assert_eq!(read(MAX + 1).await.err(), Some(Rejection::TooLarge));
         let heavy = format!("[{}0]", r#"{"a":1},"#.repeat(400_000));

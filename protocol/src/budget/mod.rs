@@ -53,11 +53,25 @@ impl Budget {
 
     /// Waits for room. A document larger than the whole budget waits until it is the only large one.
     pub async fn take(&self, party: Party, bytes: usize) -> Room {
-        let is_large = bytes > self.modest;
-        let is_free = bytes <= self.small || (party.is_urgent && !is_large);
-        let share =
-            if is_free { None } else { Some(self.pools[usize::from(is_large)].take(party, bytes).await) };
+        let share = match self.pool(party, bytes) {
+            Some(pool) => Some(pool.take(party, bytes).await),
+            None => None,
+        };
         Room { bytes, share }
+    }
+
+    /// The same, if it can be had at once.
+    pub fn try_take(&self, party: Party, bytes: usize) -> Option<Room> {
+        let share = match self.pool(party, bytes) {
+            Some(pool) => Some(pool.try_take(party, bytes)?),
+            None => None,
+        };
+        Some(Room { bytes, share })
+    }
+
+    fn pool(&self, party: Party, bytes: usize) -> Option<&Pool> {
+        let is_large = bytes > self.modest;
+        (is_large || (bytes > self.small && !party.is_urgent)).then(|| &self.pools[usize::from(is_large)])
     }
 
     /// Makes `room` enough for a document of which `arrived` bytes are here, and that has at most `most`.
