@@ -24,7 +24,7 @@ pub const HELP: &str = "Exit codes:
   1  A check failed, or an error not listed here
   2  The command line or the configuration is wrong
   3  The input is invalid, and nothing was stored
-  4  Refused: a held natural key, a changed request, or the operation's state
+  4  Refused: a limit, a held natural key, a changed request, or the operation's state
   5  No such operation, or not allowed
   6  The database is down or not migrated; the command is safe to repeat
   7  The write did not happen: failed, rejected or canceled
@@ -39,6 +39,7 @@ impl Exit {
             Error::Drift(_)
             | Error::NaturalKeyHeld { .. }
             | Error::IdempotencyKeyTaken
+            | Error::LimitExceeded(_)
             | Error::Conflict { .. } => Self::Conflict,
             Error::NotFound | Error::Forbidden(_) => Self::Denied,
             Error::Unavailable(_) | Error::Contended(_) | Error::Database(_) | Error::NotMigrated => {

@@ -100,6 +100,8 @@ def write(release: str, folder: Path) -> None:
                 "request_members": sorted(bundle.members(bundle.schemas[request])),
                 "response_members": sorted(bundle.members(bundle.schemas[response])),
             }
+            if "x-governed-commitment" in bundle.load(tool["request_schema"]):
+                tools[name]["governed"] = True
     errors = {code: entry["recovery"] for code, entry in manifest["error_codes"].items()}
     for part, content in (("manifest", {"tools": tools, "errors": errors}), ("schemas", bundle.schemas)):
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))

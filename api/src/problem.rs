@@ -1,6 +1,6 @@
 //! Replies: JSON, and errors as RFC 9457 problem documents.
 
-use adcp_ledger_core::Error;
+use adcp_ledger_core::{Error, Exceeded};
 use adcp_ledger_http::{Rejection, answer_body};
 use axum::{
     http::{HeaderValue, StatusCode, header},
@@ -32,6 +32,9 @@ pub struct Problem {
     /// For `natural_key_held`: the id of the operation that holds it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<Box<str>>,
+    /// For `limit_exceeded`: which limit, what is used and when it resets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exceeded: Option<Box<Exceeded>>,
 }
 
 /// One thing that is wrong with a body.
@@ -50,7 +53,16 @@ impl Problem {
     pub(crate) fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         let (status, detail) = (status.as_u16(), detail.into());
-        Self { kind: "about:blank", title, status, code, detail, errors: Vec::new(), holder: None }
+        Self {
+            kind: "about:blank",
+            title,
+            status,
+            code,
+            detail,
+            errors: Vec::new(),
+            holder: None,
+            exceeded: None,
+        }
     }
 
     pub(crate) fn status_code(&self) -> StatusCode {
@@ -78,6 +90,7 @@ impl From<Error> for Problem {
             Error::Drift(_)
             | Error::NaturalKeyHeld { .. }
             | Error::IdempotencyKeyTaken
+            | Error::LimitExceeded(_)
             | Error::Conflict { .. } => StatusCode::CONFLICT,
             Error::Unavailable(_) | Error::Contended(_) | Error::Database(_) | Error::NotMigrated => {
                 StatusCode::SERVICE_UNAVAILABLE
@@ -93,6 +106,7 @@ impl From<Error> for Problem {
                     .collect();
             }
             Error::NaturalKeyHeld { holder, .. } => problem.holder = Some(holder.into()),
+            Error::LimitExceeded(exceeded) => problem.exceeded = Some(exceeded),
             _ => {}
         }
         problem

@@ -151,7 +151,7 @@ impl Params {
         Ok(self.typed("wait", || "a number of seconds from 0".into(), parse)?.unwrap_or_default())
     }
 
-    fn time(&mut self, name: &'static str) -> Result<Option<Timestamp>, Problem> {
+    pub(crate) fn time(&mut self, name: &'static str) -> Result<Option<Timestamp>, Problem> {
         self.typed(name, || "an RFC 3339 time or a date, such as 2030-01-31T12:00:00Z".into(), time)
     }
 

@@ -73,7 +73,7 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
         .try_map(|name| State::parse(&name).ok_or("unknown"))
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let midnight = || format!("{text}T00:00:00Z").parse();
     text.parse().or_else(|_| midnight()).map_err(|_| "expected 2030-01-31 or 2030-01-31T17:00:00Z")
 }

@@ -8,6 +8,7 @@ mod doctor;
 mod init;
 mod listing;
 mod media_buys;
+mod money;
 mod sandbox;
 mod serve;
 mod submit;
@@ -67,6 +68,10 @@ pub enum Command {
     Outbox(listing::Outbox),
     /// List media buys, or show one with its writes
     MediaBuys(media_buys::MediaBuys),
+    /// List the limits, with what is used and what is left
+    Limits,
+    /// Report what was committed and spent, by tenant, seller, account and currency
+    Report(money::Report),
     /// Check the configuration, the database, each seller and the ledger's invariants
     Doctor(doctor::Doctor),
     /// Our public signing keys, and ledger key rotation
@@ -110,6 +115,8 @@ pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Res
         Command::Cancel(cancel) => cancel.run(global, out).await,
         Command::Outbox(outbox) => outbox.run(global, out).await,
         Command::MediaBuys(media_buys) => media_buys.run(global, out).await,
+        Command::Limits => money::limits(global, out).await,
+        Command::Report(report) => report.run(global, out).await,
         Command::Doctor(doctor) => doctor.run(global, out).await,
         Command::Keys(KeysCommand::Jwks) => admin::jwks(global, out),
         Command::Keys(KeysCommand::Reseal) => admin::reseal(global, out).await,

@@ -125,6 +125,7 @@ impl Serve {
     fn install(&self, config: &Config, directory: &Directory) -> Result<Option<Arc<SigningKey>>, Error> {
         let signer = self.check_secrets(config)?;
         directory.replace(config.principals(), config.sellers(signer.as_ref())?)?;
+        directory.set_limits(config.limits()?);
         Ok(signer)
     }
 

@@ -27,6 +27,7 @@ pub struct File {
     pub signing: Option<Signing>,
     pub principals: Vec<Principal>,
     pub sellers: Vec<Seller>,
+    pub limits: Vec<super::limits::Entry>,
     pub sinks: Vec<Sink>,
 }
 

@@ -3,6 +3,7 @@
 mod database;
 mod directory;
 mod file;
+mod limits;
 mod sinks;
 mod source;
 mod tenants;
@@ -50,6 +51,7 @@ impl Config {
         config.public_url()?;
         config.check_tenants()?;
         config.check_directory()?;
+        config.limits()?;
         config.check_sinks()?;
         Ok(config)
     }

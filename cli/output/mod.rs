@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub use self::{
     operation::{state_style, time},
-    pages::{Paging, Row},
+    pages::{Paging, Row, inert},
     table::{Cell, Table},
 };
 

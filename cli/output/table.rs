@@ -6,13 +6,22 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Output, Style, plain};
 
-/// Text that has been made plain, and its style.
-pub struct Cell(Style, String);
+/// Text that has been made plain, and how it is set.
+pub struct Cell {
+    style: Style,
+    text: String,
+    is_figure: bool,
+}
 
 impl Cell {
     /// A cell with a style.
     pub fn styled(style: Style, text: &str) -> Self {
-        Self(style, plain(text).into())
+        Self { style, text: plain(text).into(), is_figure: false }
+    }
+
+    /// The same against the column's right edge, as a figure is.
+    pub fn right(self) -> Self {
+        Self { is_figure: true, ..self }
     }
 
     /// A cell that shows a dash for nothing.
@@ -32,6 +41,8 @@ impl<T: AsRef<str>> From<T> for Cell {
 pub struct Table {
     rows: Vec<Vec<Cell>>,
     widths: Vec<usize>,
+    /// A column with one figure in it is set to the right, with its heading.
+    has_figures: Vec<bool>,
 }
 
 impl Table {
@@ -46,8 +57,10 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         let cells: Vec<_> = cells.into_iter().collect();
         self.widths.resize(self.widths.len().max(cells.len()), 0);
-        for (width, cell) in self.widths.iter_mut().zip(&cells) {
-            *width = cell.1.width().max(*width);
+        self.has_figures.resize(self.widths.len(), false);
+        for ((width, has_figures), cell) in self.widths.iter_mut().zip(&mut self.has_figures).zip(&cells) {
+            *has_figures |= cell.is_figure;
+            *width = cell.text.width().max(*width);
         }
         self.rows.push(cells);
     }
@@ -63,9 +76,10 @@ impl Table {
     pub fn print(&mut self, out: &Output) -> io::Result<()> {
         let mut text = String::new();
         for row in self.rows.drain(..) {
-            for (Cell(style, cell), width) in row.iter().zip(&self.widths) {
-                text += &out.paint(*style, cell);
-                text.extend(std::iter::repeat_n(' ', width - cell.width() + 2));
+            for ((cell, width), is_figure) in row.iter().zip(&self.widths).zip(&self.has_figures) {
+                let (padding, painted) =
+                    (" ".repeat(width - cell.text.width()), out.paint(cell.style, &cell.text));
+                text.extend(if *is_figure { [&padding, &painted, "  "] } else { [&painted, &padding, "  "] });
             }
             text.truncate(text.trim_end_matches(' ').len());
             text.push('\n');

@@ -29,6 +29,9 @@ pub enum Error {
         "the request's idempotency_key belongs to another operation: leave it out and the ledger mints one"
     )]
     IdempotencyKeyTaken,
+    /// The write would pass a limit.
+    #[error(transparent)]
+    LimitExceeded(#[from] Box<crate::Exceeded>),
     /// There is no such operation, or it is not this caller's to see.
     #[error("no such operation")]
     NotFound,
@@ -78,6 +81,7 @@ impl Error {
             Self::Drift(_) => "drift",
             Self::NaturalKeyHeld { .. } => "natural_key_held",
             Self::IdempotencyKeyTaken => "idempotency_key_taken",
+            Self::LimitExceeded(_) => "limit_exceeded",
             Self::NotFound => "not_found",
             Self::Forbidden(_) => "forbidden",
             Self::Conflict { .. } => "conflict",

@@ -39,6 +39,7 @@ mod json;
 mod ledger;
 mod media_buys;
 mod metrics;
+mod money;
 mod operations;
 mod queries;
 mod sellers;
@@ -57,6 +58,7 @@ pub use self::{
     events::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
     ledger::{CallbackLimits, Ledger, Options},
     media_buys::{MediaBuy, MediaBuyPage, MediaBuyWrite, PackageBudget, WatchBatch},
+    money::{Allowance, Finances, LimitUsage, Report, ReportItem},
     operations::actions::{CurrentPause, Outcome},
     operations::advance::Due,
     operations::callbacks::{Receipt, Route},
@@ -70,7 +72,7 @@ pub use self::{
     queries::view::{OperationView, PauseView, RefusedCallbacks},
     rules::derived_key::derived_key,
     rules::machine::{Reason, Source, State},
-    rules::money::{Currency, Money, NotACurrency},
+    rules::money::{Currency, Exceeded, Limit, Money, NotACurrency, Period},
     rules::request::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
     rules::watch::Totals,
     sellers::access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},

@@ -18,6 +18,7 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0005_media_buys.sql"),
         include_str!("../0005_lists.sql"),
         include_str!("../0005_retention.sql"),
+        include_str!("../0005_money.sql"),
         include_str!("../0005_write.sql")
     ),
 ];

@@ -56,6 +56,8 @@ pub struct Tool {
     response: Schema,
     request_members: Vec<String>,
     response_members: Vec<String>,
+    #[serde(default)]
+    governed: bool,
 }
 
 impl Tool {
@@ -79,6 +81,11 @@ impl Tool {
     /// Whether success creates a media buy.
     pub fn is_purchase(&self) -> bool {
         Self::PURCHASES.contains(&self.name())
+    }
+
+    /// Whether AdCP marks it `x-governed-commitment`. The mark came with 3.2, and holds for the same tool before.
+    pub fn may_commit_money(&self) -> bool {
+        Release::V3_2.tool(&self.name).is_some_and(|tool| tool.governed)
     }
 
     /// Whether the request schema declares this top-level member.

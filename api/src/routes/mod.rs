@@ -4,6 +4,7 @@ pub(crate) mod events;
 pub(crate) mod monitoring;
 
 mod media_buys;
+mod money;
 mod operations;
 
 use utoipa_axum::router::OpenApiRouter;
@@ -12,5 +13,9 @@ use crate::app::App;
 
 /// Every route under `/v1`.
 pub(crate) fn v1() -> OpenApiRouter<App> {
-    OpenApiRouter::new().merge(operations::routes()).merge(events::routes()).merge(media_buys::routes())
+    OpenApiRouter::new()
+        .merge(operations::routes())
+        .merge(events::routes())
+        .merge(media_buys::routes())
+        .merge(money::routes())
 }

@@ -55,6 +55,7 @@ impl Doctor {
                 return Err(Error::Config(format!("there is no seller {id:?}")).into());
             }
         }
+        findings.extend(config.check_limits()?);
         let public_url = config.public_url()?;
         findings.push(receiver(public_url.as_ref()).await);
         report.add("Configuration", findings)?;

@@ -17,6 +17,8 @@ pub enum Chore {
     ReplayKeyTallies,
     /// Merges the counts of settlements.
     SettlementTallies,
+    /// Merges the totals of what was committed and spent.
+    Totals,
     /// Deletes backoffs that are over.
     Backoffs,
     /// Deletes the counts of refused callbacks for routes that have closed.
@@ -30,10 +32,11 @@ pub enum Chore {
 
 impl Chore {
     /// The chores that lose nothing that a user could want.
-    pub const ROUTINE: [Self; 6] = [
+    pub const ROUTINE: [Self; 7] = [
         Self::ReplayKeys,
         Self::ReplayKeyTallies,
         Self::SettlementTallies,
+        Self::Totals,
         Self::Backoffs,
         Self::Refusals,
         Self::Queues,
@@ -49,6 +52,7 @@ impl Admin<'_> {
             Chore::ReplayKeys => Step::ReplayKeys(MARGIN.min(horizon)),
             Chore::ReplayKeyTallies => Step::ReplayKeyTallies,
             Chore::SettlementTallies => Step::SettlementTallies,
+            Chore::Totals => Step::Totals,
             Chore::Backoffs => Step::Backoffs(MARGIN.min(horizon)),
             Chore::Refusals => Step::Refusals(horizon),
             Chore::Queues => return self.ledger.queries().overview(&Tenants::All).await.map(|_| false),

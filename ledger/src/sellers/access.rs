@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Currency, Error, rules::machine::Policy};
+use crate::{Currency, Error, Limit, rules::machine::Policy};
 
 /// What a principal may do. Each role includes the one before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -183,6 +183,16 @@ pub enum AccessError {
 pub trait Authorizer: Send + Sync + 'static {
     /// The seller, if this principal may reach these accounts there now.
     async fn authorize(&self, access: Access<'_>) -> Result<Arc<Seller>, AccessError>;
+
+    /// The tenant's limits. It is asked whenever a write may commit money, and an error refuses that write.
+    async fn limits(&self, _tenant: &str) -> Result<Vec<Limit>, AccessError> {
+        Ok(Vec::new())
+    }
+
+    /// Tenants that are known to have limits, so that a list of all limits has them before their first write.
+    fn limited_tenants(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// The seller without regard to any principal. Only its timings are used, for operations whose access is denied.
     fn timings(&self, _tenant: &str, _seller: &str) -> Option<Arc<Seller>> {

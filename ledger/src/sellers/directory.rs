@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::{Access, AccessError, Authorizer, Caller, Error, Role, Seller};
+use crate::{Access, AccessError, Authorizer, Caller, Error, Limit, Role, Seller};
 
 /// The tenants that an entry is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +29,14 @@ impl Tenants {
         match self {
             Self::All => true,
             Self::Named(names) => names.iter().any(|name| name == tenant),
+        }
+    }
+
+    /// Those that are named, which for [`All`](Self::All) is none.
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::All => &[],
+            Self::Named(names) => names,
         }
     }
 
@@ -101,8 +109,11 @@ pub(crate) fn is_name(name: &str) -> bool {
     (1..=100).contains(&name.len()) && name.bytes().all(is_unreserved) && !matches!(name, "." | "..")
 }
 
-/// The configured principals and sellers.
-pub struct Directory(RwLock<Arc<Entries>>);
+/// The configured principals, sellers and limits.
+pub struct Directory {
+    entries: RwLock<Arc<Entries>>,
+    limits: RwLock<Vec<(Tenants, Limit)>>,
+}
 
 struct Entries {
     principals: Vec<Arc<Principal>>,
@@ -112,14 +123,19 @@ struct Entries {
 impl Directory {
     /// Checks that ids are usable and that no entry is ambiguous.
     pub fn new(principals: Vec<Principal>, sellers: Vec<(Tenants, Seller)>) -> Result<Self, Error> {
-        Ok(Self(RwLock::new(Entries::checked(principals, sellers)?)))
+        Ok(Self { entries: RwLock::new(Entries::checked(principals, sellers)?), limits: RwLock::default() })
     }
 
-    /// Replaces every entry at once. After an error the old ones stay.
+    /// Replaces every principal and seller at once. After an error the old ones stay.
     pub fn replace(&self, principals: Vec<Principal>, sellers: Vec<(Tenants, Seller)>) -> Result<(), Error> {
         let entries = Entries::checked(principals, sellers)?;
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = entries;
+        *self.entries.write().unwrap_or_else(PoisonError::into_inner) = entries;
         Ok(())
+    }
+
+    /// Replaces every limit. An entry for several tenants gives each its own.
+    pub fn set_limits(&self, limits: Vec<(Tenants, Limit)>) {
+        *self.limits.write().unwrap_or_else(PoisonError::into_inner) = limits;
     }
 
     /// The principal that holds this token. Every token is compared, each in constant time.
@@ -147,7 +163,7 @@ impl Directory {
     }
 
     fn entries(&self) -> Arc<Entries> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.entries.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
@@ -214,6 +230,20 @@ impl Authorizer for Directory {
             ));
         }
         Ok(seller)
+    }
+
+    async fn limits(&self, tenant: &str) -> Result<Vec<Limit>, AccessError> {
+        let limits = self.limits.read().unwrap_or_else(PoisonError::into_inner);
+        Ok(limits
+            .iter()
+            .filter(|(tenants, _)| tenants.contains(tenant))
+            .map(|(_, limit)| limit.clone())
+            .collect())
+    }
+
+    fn limited_tenants(&self) -> Vec<String> {
+        let limits = self.limits.read().unwrap_or_else(PoisonError::into_inner);
+        limits.iter().flat_map(|(tenants, _)| tenants.names()).cloned().collect()
     }
 
     fn timings(&self, tenant: &str, seller: &str) -> Option<Arc<Seller>> {

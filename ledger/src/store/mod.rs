@@ -4,6 +4,7 @@ mod backoffs;
 mod batch;
 mod database;
 mod migrate;
+mod money;
 mod notify;
 mod queue;
 mod read;
@@ -29,6 +30,7 @@ pub use self::notify::Wake;
 pub(crate) use self::{
     batch::{Batcher, Job},
     database::{Database, Param, Within, param},
+    money::Total,
     notify::{Notifier, Topic},
     read::Find,
     replay_keys::{RefusedCallback, ReplayKey, ReplayKeyCounts},

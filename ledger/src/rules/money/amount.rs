@@ -159,6 +159,17 @@ pub mod number {
     }
 }
 
+/// The same or null, for `#[serde(serialize_with)]`.
+pub fn optional_number<S: serde::Serializer>(
+    amount: &Option<Decimal>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match amount {
+        Some(amount) => number::serialize(amount, serializer),
+        None => serializer.serialize_none(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -2,8 +2,14 @@
 
 mod amount;
 mod budget;
+mod commitment;
+mod limit;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
-    amount::{Currency, Money, NotACurrency, decimal, number},
+    amount::{Currency, Money, NotACurrency, decimal, number, optional_number},
     budget::Budget,
+    commitment::{Commitment, Standing},
+    limit::{Admission, Approval, Ask, Cap, Exceeded, Limit, Period, Usage, Window, account_name, admit},
 };
