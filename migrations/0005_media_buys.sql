@@ -213,7 +213,7 @@ $$;
 -- One watch after a check. `folded` counts the entries of `changes` that its document has taken in.
 create type checked_buy as (
     media_buy_id text, owner uuid, version integer, folded integer, due_at timestamptz, checked_at timestamptz,
-    status text, document text);
+    status text, document text, account text, currency text, spend_growth numeric);
 create type buy_event as (media_buy_id text, id text, type text, body bytea);
 
 -- Stores the watches that are still at these versions, with their events, and returns their ids. One that a write
@@ -244,6 +244,9 @@ begin
           and ((m.seller, m.tenant, m.owner, m.version) = (of_seller, of_tenant, buy.owner, buy.version)) is true;
         if found then
             recorded := recorded || buy.media_buy_id;
+            if buy.spend_growth <> 0 then
+                perform add_spend(of_tenant, of_seller, buy.account, buy.currency, buy.spend_growth);
+            end if;
         end if;
     end loop;
 

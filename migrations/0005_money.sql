@@ -235,8 +235,7 @@ create function add_spend(tenant text, seller text, account text, currency text,
 language sql
 begin atomic
     insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent)
-    select quarter_of(now()), tenant, seller, account, '', currency, 0, 0, growth
-    where growth <> 0 and currency ~ '^[A-Z]{3}$';
+    select quarter_of(now()), tenant, seller, account, '', currency, 0, 0, growth;
 end;
 
 -- The totals of these tenants, or of all, from one quarter up to another.

@@ -154,6 +154,7 @@ impl Ledger {
 
         let (now, poll_interval) = (self.store.db.now().await?, self.policy(binding).await.poll_interval);
         let phase = binding.account_digest().as_u64_pair().0;
+        let currency = self.authorizer.timings(&binding.tenant, &binding.seller).and_then(|it| it.currency);
         let check = |mut row: BuyRow| {
             let before = row.watch.facts.clone();
             let learned = round.tell(&mut row, now);
@@ -161,7 +162,7 @@ impl Ledger {
             row.due_at = (!learned.is_over).then_some(due_at.max(round.not_before.unwrap_or(now)));
             let events =
                 learned.events.iter().map(|event| self.buy_event(*event, &row, &before, now)).collect();
-            Checked { row, events }
+            Checked { spend_growth: row.watch.take_spend_growth(currency), row, events }
         };
         let checks: Vec<_> = rows.into_iter().map(check).collect();
         let recorded = self.store.record_watches(&checks, now + poll_interval).await?;

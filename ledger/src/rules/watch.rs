@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::{
     media_buy::{Facts, LIVE, items, known_status, time},
-    money::{Currency, decimal},
+    money::{Currency, Money, decimal},
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
@@ -48,6 +48,9 @@ pub(crate) struct Watch {
     /// The total budget that the ledger's own writes set, while the seller shows another.
     #[serde(skip_serializing_if = "Option::is_none")]
     ordered: Option<Decimal>,
+    /// How much of `spend` is in the ledger's totals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counted_spend: Option<Decimal>,
     /// When it was first seen to be over.
     #[serde(skip_serializing_if = "Option::is_none")]
     over_since: Option<Timestamp>,
@@ -151,6 +154,12 @@ impl Report {
 }
 
 impl Watch {
+    /// How far the reported spend has moved since this was last called. Spend in no known currency waits for one.
+    pub(crate) fn take_spend_growth(&mut self, default: Option<Currency>) -> Option<Money> {
+        let (spend, currency) = (decimal(&self.spend?.into())?, self.facts.budget.currency.or(default)?);
+        Some(Money::new(spend - self.counted_spend.replace(spend).unwrap_or_default(), currency))
+    }
+
     /// The facts, with what completed writes have said since.
     pub(crate) fn facts_after(&self, changes: &[Facts]) -> Facts {
         let mut facts = self.facts.clone();

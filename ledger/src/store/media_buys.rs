@@ -16,6 +16,7 @@ use crate::{
         binding::Binding,
         ids::{MediaBuyId, OperationKey},
         media_buy::{BuyWriteKind, Facts},
+        money::{Money, account_name},
         watch::Watch,
     },
 };
@@ -44,6 +45,7 @@ pub(crate) struct BuyRow {
 pub(crate) struct Checked {
     pub(crate) row: BuyRow,
     pub(crate) events: Vec<Event>,
+    pub(crate) spend_growth: Option<Money>,
 }
 
 impl BuyRow {
@@ -175,14 +177,16 @@ impl Store {
         soon: Timestamp,
     ) -> Result<Vec<String>, Error> {
         let Some(first) = checks.first() else { return Ok(Vec::new()) };
-        let mut rows: Vec<_> = checks.iter().map(|checked| &checked.row).collect();
-        rows.sort_by_key(|row| &row.media_buy_id);
-        let rows = records(rows, |buy, row| {
+        let mut rows: Vec<_> = checks.iter().collect();
+        rows.sort_by_key(|checked| &checked.row.media_buy_id);
+        let rows = records(rows, |Checked { row: buy, spend_growth: growth, .. }, row| {
             row.put(buy.media_buy_id.as_str())
                 .put(buy.owner.0)
                 .put(buy.version)
                 .put(buy.changes.len() as i32);
             row.put(buy.due_at).put(buy.checked_at).put(&buy.watch.facts.status).put(json(&buy.watch));
+            row.put(account_name(buy.binding.account())).put(growth.map(|it| it.currency.to_string()));
+            row.put(growth.map(|it| it.amount));
         });
         let events = checks.iter().flat_map(|it| it.events.iter().map(|event| (&it.row.media_buy_id, event)));
         let events = records(events.collect(), |(buy, event), row| {
