@@ -27,8 +27,9 @@ pub struct Problem {
     /// What happened and what to do, for a person.
     pub detail: String,
     /// For `invalid`: each thing that is wrong.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub errors: Vec<Fault>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[schema(value_type = Vec<Fault>, required = false)]
+    pub errors: Box<[Fault]>,
     /// For `natural_key_held`: the id of the operation that holds it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holder: Option<Box<str>>,
@@ -59,7 +60,7 @@ impl Problem {
             status,
             code,
             detail,
-            errors: Vec::new(),
+            errors: Box::default(),
             holder: None,
             exceeded: None,
         }
