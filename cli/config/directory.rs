@@ -5,7 +5,7 @@ use std::sync::Arc;
 use adcp_ledger_core::{Callbacks, Directory, Error, Principal, Seller, Tenants};
 use adcp_ledger_protocol::{
     Release,
-    client::{Credential, OAuth},
+    client::{AuthHeader, Credential, Endpoint, OAuth},
     signing::SigningKey,
 };
 
@@ -58,7 +58,10 @@ impl Config {
 
     fn check_credential(&self, entry: &file::Seller) -> Result<(), Error> {
         let secret = entry.token.as_ref().or(entry.oauth.as_ref().map(|oauth| &oauth.client_secret));
-        secret.map_or(Ok(()), |secret| self.reveal(secret, secret.get_ref()).map(drop))
+        secret
+            .into_iter()
+            .chain(entry.headers.values())
+            .try_for_each(|it| self.reveal(it, it.get_ref()).map(drop))
     }
 
     pub(super) fn check_directory(&self) -> Result<(), Error> {
@@ -99,7 +102,21 @@ impl Config {
         };
         endpoint.transport = entry.protocol.unwrap_or_default();
         endpoint.auth_header = entry.auth_header.unwrap_or_default();
-        endpoint.release = entry.adcp_version.unwrap_or_default();
+        let version = entry.adcp_version.clone().unwrap_or_default();
+        (endpoint.release, endpoint.prerelease) = (version.release, version.prerelease);
+        let token_header = match (&endpoint.credential, endpoint.auth_header) {
+            (Credential::None, _) => "",
+            (_, AuthHeader::Authorization) => "authorization",
+            (_, AuthHeader::XAdcpAuth) => "x-adcp-auth",
+        };
+        for (name, secret) in &entry.headers {
+            let is_free =
+                |name: &_| name != token_header && endpoint.headers.iter().all(|(other, _)| other != name);
+            let why = "is not a header's name, or is one that is already sent";
+            let name =
+                Endpoint::header_name(name).filter(is_free).ok_or_else(|| self.source.error(secret, why))?;
+            endpoint.headers.push((name, secret.get_ref().clone()));
+        }
         endpoint.timeout = entry.timeout.map_or(endpoint.timeout, |it| it.0);
         endpoint.signing_key = signing_key.cloned();
         seller.accounts = entry.accounts.clone();

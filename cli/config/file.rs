@@ -1,10 +1,10 @@
 //! The configuration file's shape. What is left out takes the library's default.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use adcp_ledger_core::{Callbacks, Currency, Role};
 use adcp_ledger_protocol::{
-    Release, Secret,
+    Secret, Version,
     client::{AuthHeader, Transport},
 };
 use serde::Deserialize;
@@ -98,7 +98,9 @@ pub struct Seller {
     pub token: Option<Spanned<Secret>>,
     pub oauth: Option<OAuth>,
     pub accounts: Option<Vec<String>>,
-    pub adcp_version: Option<Release>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Spanned<Secret>>,
+    pub adcp_version: Option<Version>,
     pub auth_header: Option<AuthHeader>,
     pub callbacks: Option<Callbacks>,
     pub jwks_url: Option<Spanned<String>>,
@@ -156,6 +158,7 @@ impl File {
         lists.extend(self.principals.iter_mut().flat_map(|principal| &mut principal.token));
         for seller in &mut self.sellers {
             singles.extend(seller.token.as_mut());
+            singles.extend(seller.headers.values_mut());
             singles.extend(seller.oauth.as_mut().map(|oauth| &mut oauth.client_secret));
         }
         for sink in &mut self.sinks {

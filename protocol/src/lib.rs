@@ -33,7 +33,7 @@ mod weight;
 
 pub use capabilities::{Capabilities, Replay};
 pub use error::{AdcpError, ErrorClass, Recovery};
-pub use release::{Release, UnknownRelease};
+pub use release::{Release, UnknownRelease, Version};
 pub use reply::{Failure, NativeTask, Reply};
 pub use schema::Violation;
 pub use secret::{Secret, SecretError};

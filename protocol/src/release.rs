@@ -21,9 +21,20 @@ pub enum Release {
     V3_2,
 }
 
+/// A version as it is pinned: a release, or a prerelease of one such as `3.2-beta.4`. A prerelease
+/// matches only itself at a seller, and is validated by its release's schemas.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Version {
+    /// The release.
+    pub release: Release,
+    /// What follows the hyphen.
+    pub prerelease: Option<String>,
+}
+
 /// A version that is not built in.
 #[derive(Debug, thiserror::Error)]
-#[error("the supported AdCP versions are 3.0, 3.1 and 3.2")]
+#[error("the supported AdCP versions are 3.0, 3.1 and 3.2, and their prereleases such as 3.2-rc.1")]
 pub struct UnknownRelease;
 
 #[derive(Deserialize)]
@@ -100,5 +111,36 @@ impl FromStr for Release {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         Self::ALL.into_iter().find(|release| release.as_str() == text).ok_or(UnknownRelease)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.release.fmt(formatter)?;
+        self.prerelease.iter().try_for_each(|prerelease| write!(formatter, "-{prerelease}"))
+    }
+}
+
+impl FromStr for Version {
+    type Err = UnknownRelease;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (release, prerelease) = text.split_once('-').map_or((text, None), |(a, b)| (a, Some(b)));
+        let is_label = |label: &str| {
+            (1..=32).contains(&label.len())
+                && label.chars().all(|it| it.is_ascii_alphanumeric() || ".-".contains(it))
+        };
+        match prerelease.is_none_or(is_label) {
+            true => Ok(Self { release: release.parse()?, prerelease: prerelease.map(Into::into) }),
+            false => Err(UnknownRelease),
+        }
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = UnknownRelease;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }

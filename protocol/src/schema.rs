@@ -48,19 +48,24 @@ pub(crate) struct Schema {
 
 impl Schema {
     pub(crate) fn check(&self, release: Release, value: &Value) -> Result<(), Vec<Violation>> {
+        let violations = self.violations(release, value, MAX_VIOLATIONS);
+        if violations.is_empty() { Ok(()) } else { Err(violations) }
+    }
+
+    pub(crate) fn violations(&self, release: Release, value: &Value, max: usize) -> Vec<Violation> {
         let validator = self.validator.get_or_init(|| compile(&self.document(release)));
         if validator.is_valid(value) {
-            return Ok(());
+            return Vec::new();
         }
-        Err(first_faults(value, |part| {
+        first_faults(value, |part| {
             let mut violations = Vec::new();
-            for error in validator.iter_errors(part).take(MAX_VIOLATIONS) {
-                explain(&error, &mut violations);
+            for error in validator.iter_errors(part).take(max) {
+                explain(&error, max, &mut violations);
             }
             violations.dedup();
-            violations.truncate(MAX_VIOLATIONS);
+            violations.truncate(max);
             violations
-        }))
+        })
     }
 
     /// The schema as one self-contained document.
@@ -93,7 +98,7 @@ fn compile(document: &Value) -> Validator {
         .expect("the built-in schemas compile")
 }
 
-fn explain(error: &ValidationError<'_>, out: &mut Vec<Violation>) {
+fn explain(error: &ValidationError<'_>, max: usize, out: &mut Vec<Violation>) {
     let at = error.instance_path().as_str();
     let member = |name: &str| format!("{at}/{}", escape_pointer(name));
     match error.kind() {
@@ -102,13 +107,16 @@ fn explain(error: &ValidationError<'_>, out: &mut Vec<Violation>) {
             let distance = |errors: &&Vec<ValidationError<'_>>| {
                 let wrong_arm = errors.iter().any(|error| match error.kind() {
                     Kind::Constant { .. } => true,
-                    Kind::Type { .. } => error.instance_path().as_str() == at,
+                    Kind::Type { .. } | Kind::Not { .. } => error.instance_path().as_str() == at,
                     _ => false,
                 });
-                (wrong_arm, errors.len())
+                let is_missing = |error: &&ValidationError<'_>| {
+                    matches!(error.kind(), Kind::Required { .. }) && error.instance_path().as_str() == at
+                };
+                (wrong_arm, errors.iter().filter(is_missing).count(), errors.len())
             };
-            for error in context.iter().min_by_key(distance).into_iter().flatten().take(MAX_VIOLATIONS) {
-                explain(error, out);
+            for error in context.iter().min_by_key(distance).into_iter().flatten().take(max) {
+                explain(error, max, out);
             }
         }
         Kind::Required { property } => {

@@ -108,6 +108,10 @@ impl Tool {
         self.response.check(self.release, response)
     }
 
+    pub(crate) fn response_violations(&self, response: &Value, max: usize) -> Vec<Violation> {
+        self.response.violations(self.release, response, max)
+    }
+
     /// The request schema as one self-contained JSON Schema document.
     pub fn request_schema(&self) -> Value {
         self.request.document(self.release)

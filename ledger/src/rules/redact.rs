@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use adcp_ledger_protocol::{
-    client::{Credential, Transport},
+    client::Transport,
     echo::{self, REDACTED},
 };
 use bytes::Bytes;
@@ -108,19 +108,22 @@ impl Scrubber {
     /// Only the secrets that occur in `raw`, which is nearly always none.
     pub(crate) fn for_message(snapshot: &Snapshot, seller: Option<&Seller>, raw: &[u8]) -> Self {
         let (binding, secrets) = (&snapshot.binding, &snapshot.secrets);
-        let (callback, push, credential) = (
+        let credentials: Vec<_> = seller.into_iter().flat_map(credentials).collect();
+        let (callback, push) = (
             matches!(binding.callbacks, Callbacks::Hmac | Callbacks::Bearer).then(|| secrets.callback()),
             (binding.transport == Transport::A2a).then(|| secrets.push()),
-            seller.and_then(credential),
         );
         let known = [
             secrets.request_key.as_deref(),
             callback.as_deref(),
             push.as_deref(),
-            credential.as_deref(),
             snapshot.request.as_deref().and_then(governance_token),
         ];
-        let candidates = known.into_iter().flatten().chain(secrets.in_request.iter().map(String::as_str));
+        let candidates = known
+            .into_iter()
+            .flatten()
+            .chain(secrets.in_request.iter().map(String::as_str))
+            .chain(credentials.iter().map(|it| &**it));
         Self {
             secrets: candidates.filter(|secret| echo::find(raw, secret).is_some()).map(Arc::from).collect(),
             has_echoed_members: ECHOED_MEMBERS
@@ -182,17 +185,13 @@ fn governance_token(request: &[u8]) -> Option<&str> {
     str::from_utf8(&value[..memchr::memchr2(b'"', b'\\', value)?]).ok()
 }
 
-fn credential(seller: &Seller) -> Option<Arc<str>> {
-    match &seller.endpoint.credential {
-        Credential::Token(secret) => secret.reveal().ok(),
-        Credential::OAuth(oauth) => oauth.client_secret.reveal().ok(),
-        Credential::None => None,
-    }
+fn credentials(seller: &Seller) -> impl Iterator<Item = Arc<str>> {
+    seller.endpoint.secrets().filter_map(|secret| secret.reveal().ok())
 }
 
 /// Evidence is kept byte for byte, sealed, with one exception: a seller's credential is never stored.
 pub(crate) fn evidence(raw: Bytes, seller: &Seller) -> Bytes {
-    credential(seller).and_then(|secret| echo::strike(&raw, &secret)).unwrap_or(raw)
+    credentials(seller).fold(raw, |raw, secret| echo::strike(&raw, &secret).unwrap_or(raw))
 }
 
 impl Ledger {

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use adcp_ledger_protocol::{
-    Release, Secret,
-    client::{AuthHeader, Credential, Endpoint, Transport},
+    Secret,
+    client::{Credential, Endpoint},
 };
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -101,18 +101,9 @@ pub struct Seller {
 impl Seller {
     /// An MCP seller on AdCP 3.2, with no credential and the default timings.
     pub fn new(id: impl Into<String>, url: Url) -> Self {
-        let endpoint = Endpoint {
-            url,
-            transport: Transport::Mcp,
-            credential: Credential::None,
-            auth_header: AuthHeader::Authorization,
-            release: Release::default(),
-            timeout: Duration::from_secs(60),
-            signing_key: None,
-        };
         Self {
             id: id.into(),
-            endpoint,
+            endpoint: Endpoint::new(url),
             accounts: None,
             callbacks: Callbacks::default(),
             jwks_url: None,

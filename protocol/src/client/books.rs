@@ -79,7 +79,8 @@ impl Link {
         if !reply.payload.as_ref().is_some_and(|page| page["media_buys"].is_array()) {
             return Err(Failure::Refused { detail: format!("{TOOL} answered without a list"), error: None });
         }
-        let mut page = read_page(query, reply);
+        let account = query.account.map(|account| self.current_account(account));
+        let mut page = read_page(BuyQuery { account: account.as_ref(), ..query }, reply);
         let has = |status| statuses.contains(&status);
         let shows_live_buys =
             has("active") && has("paused") && (has("pending_start") || has("pending_activation"));

@@ -9,6 +9,7 @@ use super::{Continuation, NativePush, extract::items, request::Request};
 
 const PROFILE: &str = "https://adcontextprotocol.org/extensions/adcp/v3";
 
+#[derive(Clone)]
 pub(super) struct Card {
     /// The JSON-RPC endpoint. The seller chose it, so it is not yet trusted.
     pub url: Url,
@@ -26,6 +27,9 @@ impl Card {
     /// Where to look, in order. A host with several agents keeps each one's card under its path.
     pub fn locations(agent: &Url) -> Vec<Url> {
         let path = agent.path().trim_end_matches('/');
+        if path.ends_with(".json") {
+            return vec![agent.clone()];
+        }
         let folders = if path.is_empty() { vec![""] } else { vec![path, ""] };
         let at = |folder: &str, file: &str| {
             let mut url = agent.clone();
@@ -38,13 +42,25 @@ impl Card {
             .collect()
     }
 
+    /// Whether this card, found at `location`, is that of the agent at `agent`. The card at a host's
+    /// root may be another agent's, and counts only if it leads back to the agent's path.
+    pub fn describes(&self, agent: &Url, location: &Url) -> bool {
+        let is_under_agent = |url: &Url| {
+            let rest = url.path().strip_prefix(agent.path().trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        is_under_agent(location) || is_under_agent(&self.url)
+    }
+
     /// `None` if the card names no JSON-RPC interface in a version that we speak.
     pub fn parse(card: &Value, location: &Url) -> Option<Self> {
         let supported = |version: &str| {
             items(&card["supportedInterfaces"]).iter().find(|interface| {
                 let offered = interface["protocolVersion"].as_str().unwrap_or_default();
                 let patch = offered.strip_prefix(version);
-                interface["protocolBinding"] == "JSONRPC"
+                // JSON-RPC is A2A's default, and a protobuf encoder leaves out what was not set.
+                let binding = interface["protocolBinding"].as_str().or(interface["transport"].as_str());
+                binding.is_none_or(|binding| binding.eq_ignore_ascii_case("JSONRPC"))
                     && patch.is_some_and(|patch| patch.is_empty() || patch.starts_with('.'))
             })
         };

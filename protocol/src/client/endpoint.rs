@@ -2,11 +2,12 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use http::HeaderName;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::redact;
-use crate::{Release, Secret, signing::SigningKey};
+use crate::{Release, Secret, Version, signing::SigningKey};
 
 /// The protocol that carries AdCP calls.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ pub struct OAuth {
     pub token_url: Url,
     /// Our client id.
     pub client_id: String,
-    /// Our client secret, sent by HTTP Basic.
+    /// Our client secret, sent by HTTP Basic, or in the form to an issuer that refuses that.
     pub client_secret: Secret,
     /// The scopes to ask for, separated by spaces.
     pub scope: Option<String>,
@@ -71,12 +72,58 @@ pub struct Endpoint {
     pub credential: Credential,
     /// Where the token goes.
     pub auth_header: AuthHeader,
-    /// The release that reads are pinned to.
+    /// More headers for every call, such as a gateway's API key. They go where the credential goes.
+    pub headers: Vec<(HeaderName, Secret)>,
+    /// The release that calls are pinned to.
     pub release: Release,
+    /// The prerelease of it to pin, such as `beta.4`, for a seller that lists nothing else.
+    pub prerelease: Option<String>,
     /// The limit on one HTTP exchange, from connecting to the reply's last byte.
     pub timeout: Duration,
     /// The key for sellers that verify request signatures.
     pub signing_key: Option<Arc<SigningKey>>,
+}
+
+impl Endpoint {
+    /// An MCP seller on the latest release, with no credential and a timeout of a minute.
+    pub fn new(url: Url) -> Self {
+        Self {
+            url,
+            transport: Transport::Mcp,
+            credential: Credential::None,
+            auth_header: AuthHeader::Authorization,
+            headers: Vec::new(),
+            release: Release::default(),
+            prerelease: None,
+            timeout: Duration::from_secs(60),
+            signing_key: None,
+        }
+    }
+
+    /// The version that calls are pinned to.
+    pub fn version(&self) -> Version {
+        Version { release: self.release, prerelease: self.prerelease.clone() }
+    }
+
+    /// The credential's secret, if there is one, and then each header's.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let credential = match &self.credential {
+            Credential::None => None,
+            Credential::Token(secret) | Credential::OAuth(OAuth { client_secret: secret, .. }) => {
+                Some(secret)
+            }
+        };
+        credential.into_iter().chain(self.headers.iter().map(|(_, secret)| secret))
+    }
+
+    /// The name of a header that may be configured: any but those that carry the protocol itself.
+    pub fn header_name(name: &str) -> Option<HeaderName> {
+        const OURS: [&str; 8] =
+            ["a2a-", "accept", "connection", "content-", "host", "mcp-", "signature", "transfer-encoding"];
+        HeaderName::try_from(name)
+            .ok()
+            .filter(|name| !OURS.iter().any(|ours| name.as_str().starts_with(ours)))
+    }
 }
 
 impl fmt::Debug for Endpoint {
@@ -93,12 +140,23 @@ impl fmt::Debug for Endpoint {
 /// Signing keys are equal when their public halves and ids are.
 impl PartialEq for Endpoint {
     fn eq(&self, other: &Self) -> bool {
-        let Self { url, transport, credential, auth_header, release, timeout, signing_key } = self;
+        let Self {
+            url,
+            transport,
+            credential,
+            auth_header,
+            headers,
+            release,
+            prerelease,
+            timeout,
+            signing_key,
+        } = self;
         let same_key = match (signing_key, &other.signing_key) {
             (Some(a), Some(b)) => Arc::ptr_eq(a, b) || a.public_jwk() == b.public_jwk(),
             (a, b) => a.is_none() && b.is_none(),
         };
         same_key
+            && (headers, prerelease) == (&other.headers, &other.prerelease)
             && (url, transport, credential) == (&other.url, &other.transport, &other.credential)
             && (auth_header, release, timeout) == (&other.auth_header, &other.release, &other.timeout)
     }

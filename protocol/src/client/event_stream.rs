@@ -1,5 +1,7 @@
 //! Server-sent events, read as they arrive.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 /// An event grew past the reader's limit.
@@ -17,12 +19,36 @@ pub struct EventStream {
     line_start: usize,
     after_cr: bool,
     first_line: bool,
+    /// The `id` of the current event, which counts once the event is whole.
+    id: Option<Vec<u8>>,
+    last_id: Vec<u8>,
+    retry: Option<Duration>,
 }
 
 impl EventStream {
     /// A reader that holds no more than `max_bytes` of one event.
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, buffer: Vec::new(), line_start: 0, after_cr: false, first_line: true }
+        Self {
+            max_bytes,
+            buffer: Vec::new(),
+            line_start: 0,
+            after_cr: false,
+            first_line: true,
+            id: None,
+            last_id: Vec::new(),
+            retry: None,
+        }
+    }
+
+    /// Drops the unfinished event of a stream that has ended. If the server numbers its events, gives
+    /// the id to resume after and how long it asked us to wait.
+    pub fn resume(&mut self) -> Option<(&[u8], Option<Duration>)> {
+        *self = Self {
+            last_id: std::mem::take(&mut self.last_id),
+            retry: self.retry,
+            ..Self::new(self.max_bytes)
+        };
+        (!self.last_id.is_empty()).then_some((&self.last_id, self.retry))
     }
 
     /// Consumes `chunk` up to the end of the next event, and returns that event's data. `None`
@@ -54,7 +80,14 @@ impl EventStream {
         if std::mem::take(&mut self.first_line) {
             line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         }
-        if line.is_empty() {
+        if let Some(id) = line.strip_prefix(b"id:") {
+            self.id = Some(id.trim_ascii_start().into());
+        } else if let Some(millis) = line.strip_prefix(b"retry:") {
+            self.retry = String::from_utf8_lossy(millis).trim().parse().ok().map(Duration::from_millis);
+        } else if line.is_empty() {
+            if let Some(id) = self.id.take() {
+                self.last_id = id;
+            }
             self.buffer.truncate(std::mem::take(&mut self.line_start));
             self.buffer.pop()?;
             return Some(std::mem::take(&mut self.buffer).into());

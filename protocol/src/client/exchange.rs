@@ -18,7 +18,7 @@ use super::{EventStream, extract, redact};
 use crate::{
     AdcpError, Failure, Reply,
     budget::{self, PARSED, Party, REPLIES, Room},
-    json, net,
+    dialect, json, net,
 };
 
 /// The limit on an agent card, a token response and the body of an HTTP error.
@@ -27,6 +27,10 @@ const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const KEPT_BYTES: usize = 4096;
 /// How long a stream is given to end after our message, so that its connection can be used again.
 const LINGER: Duration = Duration::from_secs(1);
+/// How long to wait before resuming a stream, unless the server says.
+const RESUME_AFTER: Duration = Duration::from_millis(250);
+/// How many tries in a row to resume a stream may bring nothing new.
+const MAX_IDLE_RESUMES: usize = 3;
 
 pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 pub(super) const METHOD_NOT_FOUND: i64 = -32601;
@@ -42,12 +46,16 @@ pub(super) struct Exchange<'a> {
     pub id: Option<&'a str>,
     pub timeout: Duration,
     pub deadline: Option<Instant>,
-    /// The token, to be hidden if the seller echoes it.
-    pub secret: Option<&'a str>,
+    /// What the headers carry, to be hidden if the seller echoes it.
+    pub secrets: &'a [Arc<str>],
+    /// Makes the GET that resumes a broken event stream.
+    pub resume: &'a (dyn Fn() -> RequestBuilder + Sync),
     /// Whether the request names an MCP session.
     pub in_session: bool,
     /// Set when the status suggests that the session or the card's endpoint is gone, proved or not.
     pub route_in_doubt: bool,
+    /// The HTTP status, once there is one.
+    pub status: u16,
 }
 
 impl Exchange<'_> {
@@ -73,6 +81,7 @@ impl Exchange<'_> {
     }
 
     async fn read(&mut self, mut response: Response) -> Result<Answer, Failure> {
+        self.status = response.status().as_u16();
         if !response.status().is_success() {
             return self.read_refusal(response).await;
         }
@@ -80,11 +89,11 @@ impl Exchange<'_> {
         if self.id.is_none() {
             return Ok(Answer::Result { raw: Bytes::new(), result: Value::Null, session });
         }
-        let is_stream = text(response.headers(), "content-type")
-            .and_then(|media_type| media_type.split(';').next())
-            .is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"));
-        let (mut raw, mut message) =
-            if is_stream { self.read_stream(response).await? } else { read_json(response).await? };
+        let (mut raw, mut message) = if is_stream(&response) {
+            self.read_stream(response).await?
+        } else {
+            read_json(response).await?
+        };
         if !self.is_ours(&message) {
             // The body may be another caller's, so none of it is kept.
             return Err(broken("it does not carry our request's id".into(), None, &[]));
@@ -102,12 +111,44 @@ impl Exchange<'_> {
 
     /// Only this exchange knows an OAuth token, so an echo of it goes no further. A short one could be part of an id.
     fn without_token(&self, raw: &Bytes) -> Option<Bytes> {
-        let struck = crate::echo::strike(raw, self.secret.filter(|token| token.len() >= 16)?)?;
+        let long = self.secrets.iter().filter(|secret| secret.len() >= 16);
+        let struck = long.fold(None, |struck: Option<Bytes>, secret| {
+            crate::echo::strike(struck.as_deref().unwrap_or(raw), secret).or(struck)
+        })?;
         Some(budget::keeping(struck, raw.clone()))
     }
 
-    async fn read_stream(&self, mut response: Response) -> Result<(Bytes, Value), Failure> {
+    /// Resuming asks for the rest of the answer and never repeats the request. However it fails, the
+    /// request has arrived, so the reply is lost and nothing more is proved.
+    async fn read_stream(&self, response: Response) -> Result<(Bytes, Value), Failure> {
         let mut events = EventStream::new(json::MAX_BYTES);
+        let mut outcome = self.read_events(response, &mut events).await;
+        let (mut resumed_after, mut idle) = (Vec::new(), 0);
+        while matches!(outcome, Err(Failure::Lost(_)))
+            && let Some((id, wait)) = events.resume()
+        {
+            idle = if id == resumed_after { idle + 1 } else { 0 };
+            if idle == MAX_IDLE_RESUMES {
+                break;
+            }
+            resumed_after = id.into();
+            tokio::time::sleep(wait.unwrap_or_default().max(RESUME_AFTER)).await;
+            match (self.resume)().header("last-event-id", id).send().await {
+                Ok(response) if response.status().is_success() && is_stream(&response) => {
+                    outcome = self.read_events(response, &mut events).await;
+                }
+                Ok(response) if !response.status().is_server_error() => break,
+                _ => {}
+            }
+        }
+        outcome
+    }
+
+    async fn read_events(
+        &self,
+        mut response: Response,
+        events: &mut EventStream,
+    ) -> Result<(Bytes, Value), Failure> {
         let (mut room, mut arrived) = (Room::default(), 0);
         let too_large = |error: super::EventTooLarge| broken(error.to_string(), None, &[]);
         while let Some(chunk) = response.chunk().await.map_err(|error| lost(redact::cause(error)))? {
@@ -135,9 +176,11 @@ impl Exchange<'_> {
             let location = location.as_ref().map_or("no location".into(), redact::url);
             return Err(lost(format!("HTTP {status} redirects to {location}, which is not followed")));
         }
-        if status == 401 {
-            let challenge = text(response.headers(), "www-authenticate").unwrap_or_default();
-            return Err(Failure::Unauthenticated(self.describe("HTTP 401", challenge.as_bytes())));
+        let challenge = text(response.headers(), "www-authenticate").unwrap_or_default();
+        if status == 401 || (status == 403 && challenge.contains("insufficient_scope")) {
+            return Err(Failure::Unauthenticated(
+                self.describe(&format!("HTTP {status}"), challenge.as_bytes()),
+            ));
         }
         let raw = read_body(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
         let raw = self.without_token(&raw).unwrap_or(raw);
@@ -149,7 +192,10 @@ impl Exchange<'_> {
             return Err(Failure::TurnedAway { detail, retry_after: wait.max(asked) });
         }
         self.route_in_doubt = matches!(status, 400 | 404 | 410) && !self.has_our_id(&body);
-        let forgotten = self.in_session && is_unknown_session(status, &body["error"]);
+        // MCP says 404. Many servers say 400, each in its own words.
+        let forgotten = self.in_session
+            && ((status == 404 && rpc_code != Some(METHOD_NOT_FOUND))
+                || (self.route_in_doubt && dialect::speaks_of_a_session(&raw)));
         if body["id"].is_null() || self.has_our_id(&body) {
             let outcome = self.rpc_error(raw.clone(), &body["error"], wait);
             if !matches!(outcome, Err(Failure::Broken { .. })) {
@@ -167,7 +213,7 @@ impl Exchange<'_> {
         }
         Err(if forgotten {
             self.route_in_doubt = true;
-            Failure::TurnedAway { detail: "it has forgotten our MCP session".into(), retry_after: None }
+            forgotten_session()
         } else if matches!(status, 502..=504) {
             Failure::Gateway { detail, retry_after: wait }
         } else {
@@ -201,7 +247,7 @@ impl Exchange<'_> {
     }
 
     fn describe(&self, what: &str, words: &[u8]) -> String {
-        match redact::excerpt(words, self.secret) {
+        match redact::excerpt(words, self.secrets) {
             words if words.is_empty() => what.to_owned(),
             words => format!("{what}: {words}"),
         }
@@ -291,11 +337,14 @@ async fn read_json(response: Response) -> Result<(Bytes, Value), Failure> {
     }
 }
 
-/// MCP says 404. Servers built from the TypeScript SDK's examples say 400, in these words.
-fn is_unknown_session(status: u16, error: &Value) -> bool {
-    let message = error["message"].as_str().unwrap_or_default();
-    let says = |words| message.starts_with("Bad Request") && message.contains(words);
-    status == 404 || (status == 400 && (says("session ID") || says("not initialized")))
+fn is_stream(response: &Response) -> bool {
+    text(response.headers(), "content-type")
+        .and_then(|media_type| media_type.split(';').next())
+        .is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
+pub(super) fn forgotten_session() -> Failure {
+    Failure::TurnedAway { detail: "it has forgotten our MCP session".into(), retry_after: None }
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

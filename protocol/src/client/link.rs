@@ -2,40 +2,41 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
 use super::{
     Credential, Endpoint, REFRESH_AFTER, Write,
     cached::Cached,
-    exchange::{self, Answer, Exchange, SESSION_HEADER},
+    exchange::{self, Answer, Exchange, METHOD_NOT_FOUND, SESSION_HEADER},
     reads::Wording,
-    redact,
     request::Request,
     route::Route,
     token::Token,
     tools::{Listing, PollTool},
 };
-use crate::{
-    Capabilities, ErrorClass, Failure, Reply, capabilities::Demand, dialect::Complaint, net::Fetcher,
-};
+use crate::{Capabilities, Failure, Reply, capabilities::Demand, dialect::Complaint, json, net::Fetcher};
 
 const CAPABILITIES_TOOL: &str = "get_adcp_capabilities";
 
 pub(super) struct Link {
     pub endpoint: Arc<Endpoint>,
-    pub secret: Option<Arc<str>>,
+    /// The values of the endpoint's secrets, in its order.
+    pub secrets: Vec<Arc<str>>,
+    pub issuer_wants_form: AtomicBool,
     pub fetcher: Fetcher,
     pub listing: Cached<Option<Listing>>,
     pub poll_tool: Mutex<Option<PollTool>>,
     pub wordings: Mutex<HashMap<String, Wording>>,
+    /// The current reference of each account that the seller says has moved.
+    pub moved_accounts: Mutex<HashMap<Value, Value>>,
     /// The statuses that a list may ask for, once the seller has refused one.
     pub statuses: Cached<Vec<&'static str>>,
-    token: Cached<Token>,
+    pub token: Cached<Token>,
     route: Cached<Route>,
     capabilities: Cached<Capabilities>,
 }
@@ -48,11 +49,13 @@ pub(super) struct Extras {
 }
 
 impl Link {
-    pub fn new(endpoint: Arc<Endpoint>, secret: Option<Arc<str>>) -> Self {
+    pub fn new(endpoint: Arc<Endpoint>, secrets: Vec<Arc<str>>) -> Self {
         Self {
             fetcher: Fetcher::new(&endpoint.url),
             endpoint,
-            secret,
+            secrets,
+            issuer_wants_form: AtomicBool::new(false),
+            moved_accounts: Mutex::default(),
             listing: Cached::default(),
             poll_tool: Mutex::default(),
             wordings: Mutex::default(),
@@ -84,7 +87,7 @@ impl Link {
         let pushes = write.push.is_some() && route.card.as_ref().is_some_and(|card| card.offers_push);
         let at_least = match capabilities.verifies_signatures() {
             true if write.legacy_callback => Demand::Required,
-            true if pushes => Demand::Welcome,
+            true if pushes || holds_callback_secret(write.arguments) => Demand::Welcome,
             _ => Demand::None,
         };
         let mut headers = self.signature(&capabilities, at_least, &route, &request)?;
@@ -99,8 +102,8 @@ impl Link {
         }
         let outcome = answer.and_then(|answer| self.reply(&token, &route, answer));
         match Complaint::of(&outcome) {
-            Some(complaint) if complaint.denies_tool(write.tool) => Err(self.no_such_tool(write.tool).await),
-            _ => outcome,
+            Some(complaint) => Box::pin(self.refused_write(write.tool, &complaint, outcome)).await,
+            None => outcome,
         }
     }
 
@@ -122,7 +125,7 @@ impl Link {
     }
 
     pub async fn connect(&self) -> Result<(Arc<Token>, Arc<Route>), Failure> {
-        let token = self.token.get(|| Token::obtain(&self.endpoint, self.secret.as_deref())).await?;
+        let token = self.token.get(|| Token::obtain(self)).await?;
         let route = self.route.get(|| Route::open(self, &token)).await;
         Ok((token, route.map_err(before_the_call)?))
     }
@@ -135,26 +138,54 @@ impl Link {
         request: Request<'_>,
         extras: Extras,
     ) -> Result<Answer, Failure> {
-        let mut headers = route.headers.clone();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.extend(token.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        headers.extend(extras.headers);
-        let mut exchange = Exchange {
-            id: request.id.as_deref(),
-            timeout: self.endpoint.timeout,
-            deadline: extras.deadline,
-            secret: token.value.as_deref(),
-            in_session: headers.contains_key(SESSION_HEADER),
-            route_in_doubt: false,
-        };
-        let answer = exchange.run(route.http.post(route.url.clone()).headers(headers), request.body).await;
-        if exchange.route_in_doubt {
+        let (mut answer, status, mut route_in_doubt) = self.exchange(token, route, request, extras).await;
+        if let Err(Failure::Broken { detail, rpc_code, .. }) = &answer
+            && route.headers.contains_key(SESSION_HEADER)
+            && *rpc_code != Some(METHOD_NOT_FOUND)
+            && (status == 400 || status == 410 || matches!(rpc_code, Some(-32002..=-32000 | -32600)))
+        {
+            // Whatever its words, a refusal that a ping draws too is of the session, and ahead of any handler.
+            let ping = self.exchange(token, route, route.plain("ping", json!({})), Extras::default());
+            if matches!(Box::pin(ping).await.0, Err(Failure::Broken { detail: again, .. }) if again == *detail)
+            {
+                (answer, route_in_doubt) = (Err(exchange::forgotten_session()), true);
+            }
+        }
+        if route_in_doubt {
             self.route.forget(route);
         }
         if matches!(answer, Err(Failure::Unauthenticated(_))) {
             self.refused(token);
         }
         answer
+    }
+
+    /// The answer, its HTTP status, and whether that puts the route in doubt.
+    async fn exchange(
+        &self,
+        token: &Token,
+        route: &Route,
+        request: Request<'_>,
+        extras: Extras,
+    ) -> (Result<Answer, Failure>, u16, bool) {
+        let mut headers = route.headers_for(&request);
+        headers.extend(token.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        headers.extend(extras.headers);
+        let resume = || {
+            route.http.get(route.url.clone()).headers(route.headers.clone()).headers(token.headers.clone())
+        };
+        let mut exchange = Exchange {
+            id: request.id.as_deref(),
+            timeout: self.endpoint.timeout,
+            deadline: extras.deadline,
+            secrets: &token.values,
+            resume: &resume,
+            in_session: headers.contains_key(SESSION_HEADER),
+            route_in_doubt: false,
+            status: 0,
+        };
+        let answer = exchange.run(route.http.post(route.url.clone()).headers(headers), request.body).await;
+        (answer, exchange.status, exchange.route_in_doubt)
     }
 
     /// Forgets a token that the issuer can replace.
@@ -237,52 +268,26 @@ impl Link {
             None => Err(self.failure_of(CAPABILITIES_TOOL, &reply)),
         }
     }
-
-    /// Why a call that only prepares the way brought no result.
-    pub fn failure_of(&self, call: &str, reply: &Reply) -> Failure {
-        match self.refused_in(call, reply) {
-            Failure::Refused { detail, .. } => Failure::NotSent(detail),
-            failure => failure,
-        }
-    }
-
-    /// Why a read of `tool` brought no result.
-    pub async fn refusal(
-        &self,
-        tool: &str,
-        complaint: &Complaint,
-        outcome: Result<Reply, Failure>,
-    ) -> Failure {
-        let lacks_it = complaint.denies_tool(tool)
-            || (complaint.is_unsupported() && self.offers(tool).await.ok().flatten() != Some(true));
-        match outcome {
-            _ if lacks_it => self.no_such_tool(tool).await,
-            Ok(reply) => self.refused_in(tool, &reply),
-            Err(failure) => failure,
-        }
-    }
-
-    fn refused_in(&self, call: &str, reply: &Reply) -> Failure {
-        let error = reply.first_error();
-        let words = error.as_ref().map(|error| format!("{}: {}", error.code(), error.message()));
-        let token = self.token.peek();
-        let secret = token.as_ref().and_then(|token| token.value.as_deref());
-        let detail = match words.as_deref().or(reply.words()) {
-            Some(words) => format!("{call} answered {}", redact::excerpt(words, secret)),
-            None => format!("{call} answered with neither a result nor an AdCP error"),
-        };
-        match error.as_ref().map(|error| (error.class(), error.retry_after())) {
-            Some((ErrorClass::Unauthenticated, _)) => Failure::Unauthenticated(detail),
-            Some((ErrorClass::NotNow, retry_after) | (_, retry_after @ Some(_))) => {
-                Failure::TurnedAway { detail, retry_after }
-            }
-            _ => Failure::Refused { detail, error },
-        }
-    }
 }
 
 /// Turns an answer into what the caller wants.
 type Finish<T> = fn(&Link, &Arc<Token>, &Route, Answer) -> Result<T, Failure>;
+
+/// Whether a request gives the seller a secret for some webhook, which a verifying seller takes only if signed.
+fn holds_callback_secret(arguments: &[u8]) -> bool {
+    fn holds(value: &Value) -> bool {
+        match value {
+            Value::Object(members) => {
+                (members.contains_key("url") && value["authentication"].is_object())
+                    || members.values().any(holds)
+            }
+            Value::Array(items) => items.iter().any(holds),
+            _ => false,
+        }
+    }
+    memchr::memmem::find(arguments, br#""authentication""#).is_some()
+        && json::parse(arguments).is_ok_and(|request| holds(&request))
+}
 
 /// Doubt about a preparatory request is no doubt about the call that it was to prepare.
 fn before_the_call(failure: Failure) -> Failure {

@@ -11,9 +11,11 @@ mod card;
 mod endpoint;
 mod event_stream;
 mod exchange;
+mod handshake;
 mod link;
 mod reads;
 mod redact;
+mod refusal;
 mod request;
 mod route;
 mod token;
@@ -35,7 +37,7 @@ pub use self::{
     reads::Wording,
 };
 use self::{link::Link, route::Route};
-use crate::{Capabilities, Failure, Reply, dialect::Complaint};
+use crate::{Capabilities, Failure, Reply, Secret, dialect::Complaint};
 
 /// How long capabilities, an agent card and a tool list are trusted.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
@@ -111,13 +113,16 @@ impl Client {
 
     /// Puts the write on the wire at most once, and never after its deadline. A session or token
     /// that the seller refuses is forgotten and the failure returned, so that the caller can
-    /// record the next attempt.
+    /// record the next attempt. A refusal in plain words becomes an error of the reply:
+    /// `INVALID_REQUEST` if a framework checked the arguments, and otherwise `SELLER_ERROR`, which
+    /// proves nothing.
     pub async fn write(&self, write: Write<'_>) -> Result<Reply, Failure> {
         self.link()?.write(write).await
     }
 
     /// Calls a read tool, with the version pin added and the reply mended. A member that only narrows
-    /// or decorates the answer is left out if the seller refuses it. It may renew the session or token.
+    /// or decorates the answer is left out if the seller refuses it, and an account that has moved is
+    /// followed. It may renew the session or token.
     pub async fn read(&self, tool: &str, arguments: Value) -> Result<Reply, Failure> {
         self.link()?.read(tool, arguments).await
     }
@@ -191,15 +196,11 @@ impl Client {
     }
 
     fn link(&self) -> Result<Arc<Link>, Failure> {
-        let secret = match &self.endpoint.credential {
-            Credential::None => None,
-            Credential::Token(secret) | Credential::OAuth(OAuth { client_secret: secret, .. }) => {
-                Some(secret.reveal().map_err(|error| Failure::NotSent(format!("no credential: {error}")))?)
-            }
-        };
+        let secrets = self.endpoint.secrets().map(Secret::reveal).collect::<Result<Vec<_>, _>>();
+        let secrets = secrets.map_err(|error| Failure::NotSent(format!("no credential: {error}")))?;
         let mut link = self.link.lock().unwrap_or_else(PoisonError::into_inner);
-        link.take_if(|link| link.secret != secret);
-        Ok(link.get_or_insert_with(|| Arc::new(Link::new(self.endpoint.clone(), secret))).clone())
+        link.take_if(|link| link.secrets != secrets);
+        Ok(link.get_or_insert_with(|| Arc::new(Link::new(self.endpoint.clone(), secrets))).clone())
     }
 }
 

@@ -22,6 +22,7 @@ const OPTIONAL: [&str; 7] = [
 ];
 /// More rewordings than any one read can need.
 const MAX_REWORDINGS: usize = OPTIONAL.len() + 2;
+const MAX_MOVED_ACCOUNTS: usize = 1024;
 
 /// How one tool has to be asked.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -95,11 +96,12 @@ impl Link {
         arguments: Value,
     ) -> Result<Reply, Failure> {
         let mut members = if let Value::Object(members) = arguments { members } else { Map::new() };
-        members.entry("adcp_version").or_insert(self.endpoint.release.as_str().into());
+        members.entry("adcp_version").or_insert(self.endpoint.version().to_string().into());
         members.entry("adcp_major_version").or_insert(3.into());
         let mut wording = self.wordings().get(tool).cloned().unwrap_or_default();
-        let mut rewordings = 0;
+        let (account, mut rewordings) = (members.get("account").cloned(), 0);
         loop {
+            members.extend(account.iter().map(|account| ("account".into(), self.current_account(account))));
             let sent = Value::Object(wording.apply(members.clone()));
             let bytes = json::canonical(&sent);
             let outcome =
@@ -112,6 +114,10 @@ impl Link {
                     drop(self.wordings().insert(tool.into(), wording))
                 }
                 None => {}
+                Some(it) if rewordings < MAX_REWORDINGS && self.learn_of_move(&sent["account"], it) => {
+                    rewordings += 1;
+                    continue;
+                }
                 Some(it)
                     if rewordings < MAX_REWORDINGS && !it.denies_tool(tool) && wording.learn(&sent, it) =>
                 {
@@ -123,6 +129,34 @@ impl Link {
             }
             return outcome;
         }
+    }
+
+    /// The reference under which the seller now knows this account.
+    pub fn current_account(&self, account: &Value) -> Value {
+        let moved = self.moved_accounts.lock().unwrap_or_else(PoisonError::into_inner);
+        moved.get(account).unwrap_or(account).clone()
+    }
+
+    /// Whether the seller said where `account` has moved. It is the same account, under a new name.
+    fn learn_of_move(&self, account: &Value, complaint: &Complaint) -> bool {
+        let Some(error) = complaint.error.as_ref().filter(|it| it.code() == "ACCOUNT_MOVED") else {
+            return false;
+        };
+        let current = error.to_value()["details"]["current_account"].clone();
+        if !(account.is_object() && current.is_object()) || current == *account {
+            return false;
+        }
+        let mut moved = self.moved_accounts.lock().unwrap_or_else(PoisonError::into_inner);
+        if moved.len() == MAX_MOVED_ACCOUNTS {
+            moved.clear();
+        }
+        moved.remove(&current);
+        moved
+            .values_mut()
+            .filter(|earlier| *earlier == account)
+            .for_each(|earlier| *earlier = current.clone());
+        moved.insert(account.clone(), current);
+        true
     }
 
     pub fn wordings(&self) -> MutexGuard<'_, HashMap<String, Wording>> {

@@ -1,5 +1,7 @@
 //! Outside text made fit for an error message.
 
+use std::sync::Arc;
+
 use url::{Position, Url};
 
 use crate::net::FetchError;
@@ -17,13 +19,13 @@ pub(super) fn url(url: &Url) -> String {
 }
 
 /// The start of a seller's text, on one line. Sellers echo requests in their errors, so this hides
-/// `secret` and every word that looks like a key or a token.
-pub(super) fn excerpt(text: impl AsRef<[u8]>, secret: Option<&str>) -> String {
+/// `secrets` and every word that looks like a key or a token.
+pub(super) fn excerpt(text: impl AsRef<[u8]>, secrets: &[Arc<str>]) -> String {
     let text = text.as_ref();
     let mut text = String::from_utf8_lossy(&text[..text.len().min(SCANNED_BYTES)]);
     // A very short secret is hidden only as a whole word: its letters occur everywhere.
-    if let Some(secret) = secret.filter(|secret| secret.len() >= 4) {
-        text = text.replace(secret, MASK).into();
+    for secret in secrets.iter().filter(|secret| secret.len() >= 4) {
+        text = text.replace(&**secret, MASK).into();
     }
     let ends_word = |c: char| !(c.is_ascii_alphanumeric() || "_.:-+/=@%?&~".contains(c));
     let printable = |c: char| if c.is_ascii_graphic() || c.is_alphanumeric() { c } else { ' ' };
@@ -31,9 +33,20 @@ pub(super) fn excerpt(text: impl AsRef<[u8]>, secret: Option<&str>) -> String {
         let word = piece.trim_end_matches(ends_word);
         let opaque =
             word.len() >= OPAQUE_CHARS && word.contains(|c: char| c.is_ascii_digit() || "-@=".contains(c));
-        [if opaque || Some(word) == secret { MASK } else { word }, &piece[word.len()..]]
+        [
+            if opaque || secrets.iter().any(|secret| **secret == *word) { MASK } else { word },
+            &piece[word.len()..],
+        ]
     });
     pieces.flat_map(str::chars).map(printable).take(EXCERPT_CHARS).collect::<String>().trim().to_owned()
+}
+
+/// The start of a text, never cut inside a word: half of an echoed secret could not be found and struck.
+pub(super) fn whole_words(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}…", text[..end].trim_end_matches(|it: char| it.is_ascii_graphic())),
+        None => text.trim().into(),
+    }
 }
 
 /// The innermost cause of an HTTP error, which never names the URL.
@@ -49,9 +62,9 @@ mod tests {
     fn an_excerpt_hides_keys_and_tokens_and_stays_on_one_short_line() {
         let text = "bad\r\n\u{1b}\u{202e}key 'a0f3906c-3de2-4afe' for Bearer sesame in get_adcp_capabilities";
         assert_eq!(
-            excerpt(text, Some("sesame")),
+            excerpt(text, &["sesame".into()]),
             "bad    key '[hidden]' for Bearer [hidden] in get_adcp_capabilities"
         );
-        assert_eq!(excerpt("é".repeat(100_000), None).chars().count(), EXCERPT_CHARS);
+        assert_eq!(excerpt("é".repeat(100_000), &[]).chars().count(), EXCERPT_CHARS);
     }
 }

@@ -2,30 +2,31 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderValue};
-use serde_json::json;
+use http::{HeaderMap, HeaderValue, header};
+use serde_json::Value;
 use url::Url;
 
 use super::{
     Continuation, FOR_GOOD, NativePush, REFRESH_AFTER, Transport,
     card::Card,
-    exchange::{self, Answer, METHOD_NOT_FOUND, SESSION_HEADER},
-    extract,
-    link::{Extras, Link},
+    exchange::{self, Answer},
+    extract, handshake,
+    link::Link,
     redact,
     request::Request,
     token::Token,
 };
 use crate::{Failure, Reply, json};
 
-const MCP_VERSION: &str = "2025-11-25";
-
+#[derive(Clone)]
 pub(super) struct Route {
     pub url: Url,
     pub http: reqwest::Client,
     pub headers: HeaderMap,
     /// `None` over MCP.
     pub card: Option<Card>,
+    /// Whether it is MCP's revision without a handshake, where each request introduces itself.
+    pub is_stateless: bool,
 }
 
 impl Route {
@@ -33,7 +34,7 @@ impl Route {
     /// regular call for capabilities finds that out before a write would.
     pub async fn open(link: &Link, token: &Arc<Token>) -> Result<(Self, Duration), Failure> {
         match link.endpoint.transport {
-            Transport::Mcp => Ok((Self::handshake(link, token).await?, FOR_GOOD)),
+            Transport::Mcp => Ok((handshake::open(link, token).await?, FOR_GOOD)),
             Transport::A2a => Ok((Self::discover(link, token).await?, REFRESH_AFTER)),
         }
     }
@@ -48,9 +49,34 @@ impl Route {
         match &self.card {
             Some(card) => card.send_message(tool, arguments, push, continues),
             None => Request::new("tools/call", Some(tool), |out| {
-                out.raw(r#"{"name":"#).value(tool).raw(r#","arguments":"#).raw(arguments).raw("}");
+                out.raw(r#"{"name":"#).value(tool).raw(r#","arguments":"#).raw(arguments);
+                if self.is_stateless {
+                    out.raw(r#","_meta":"#).value(handshake::stateless_meta());
+                }
+                out.raw("}");
             }),
         }
+    }
+
+    /// An MCP request that calls no tool.
+    pub fn plain(&self, method: &'static str, mut params: Value) -> Request<'static> {
+        if self.is_stateless {
+            params["_meta"] = handshake::stateless_meta();
+        }
+        Request::plain(method, params)
+    }
+
+    /// The headers of one request. The stateless revision repeats its method and tool there.
+    pub fn headers_for(&self, request: &Request<'_>) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if self.is_stateless {
+            headers.insert("mcp-method", HeaderValue::from_static(request.method));
+            if let Some(Ok(tool)) = request.tool.map(HeaderValue::from_str) {
+                headers.insert("mcp-name", tool);
+            }
+        }
+        headers
     }
 
     pub fn reply(&self, answer: Answer) -> Result<Reply, Failure> {
@@ -63,44 +89,9 @@ impl Route {
         }
     }
 
-    async fn handshake(link: &Link, token: &Arc<Token>) -> Result<Self, Failure> {
-        let url = &link.endpoint.url;
-        let http = client_for(link, url)?;
-        let route = |headers: &HeaderMap| Self {
-            url: url.clone(),
-            http: http.clone(),
-            headers: headers.clone(),
-            card: None,
-        };
-        let mut headers = HeaderMap::new();
-        headers.insert("accept", HeaderValue::from_static("application/json, text/event-stream"));
-        let client = json!({"name": "adcp-ledger", "version": env!("CARGO_PKG_VERSION")});
-        let params = json!({"protocolVersion": MCP_VERSION, "capabilities": {}, "clientInfo": client});
-        let hello = Request::plain("initialize", params);
-        let (result, session) =
-            match link.send(token, &route(&headers).into(), hello, Extras::default()).await {
-                Ok(Answer::Result { result, session, .. }) => (result, session),
-                Ok(Answer::Error(reply)) => return Err(link.failure_of("initialize", &reply)),
-                Err(Failure::Broken { rpc_code: Some(METHOD_NOT_FOUND), .. }) => return Ok(route(&headers)),
-                Err(failure) => return Err(failure),
-            };
-        let version = result["protocolVersion"].as_str().and_then(|version| version.parse().ok());
-        headers.insert("mcp-protocol-version", version.unwrap_or(HeaderValue::from_static(MCP_VERSION)));
-        if let Some(mut session) = session {
-            session.set_sensitive(true);
-            headers.insert(SESSION_HEADER, session);
-        }
-        let ready = Request::notification("notifications/initialized");
-        match link.send(token, &route(&headers).into(), ready, Extras::default()).await {
-            // Servers that keep no state have no use for the notification, and some refuse it.
-            Ok(_) | Err(Failure::Broken { .. }) => Ok(route(&headers)),
-            Err(failure) => Err(failure),
-        }
-    }
-
     async fn discover(link: &Link, token: &Arc<Token>) -> Result<Self, Failure> {
         let card = fetch_card(link, token).await?;
-        if token.value.is_some() && card.url.origin() != link.endpoint.url.origin() {
+        if !token.values.is_empty() && card.url.origin() != link.endpoint.url.origin() {
             return Err(Failure::NotSent(format!(
                 "the agent card points to {}, but the credential may go only to {}; \
                  if that address is the seller's, configure it as the seller's URL",
@@ -109,7 +100,13 @@ impl Route {
             )));
         }
         let http = client_for(link, &card.url)?;
-        Ok(Self { url: card.url.clone(), http, headers: card.headers(), card: Some(card) })
+        Ok(Self {
+            url: card.url.clone(),
+            http,
+            headers: card.headers(),
+            card: Some(card),
+            is_stateless: false,
+        })
     }
 }
 
@@ -124,8 +121,17 @@ async fn fetch_card(link: &Link, token: &Arc<Token>) -> Result<Card, Failure> {
             .map_err(|cause| unusable(format!("cannot be fetched: {cause}")))?;
         match (status.as_u16(), json::parse(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))) {
             (200, Ok(card)) if card.is_object() => {
-                return Card::parse(&card, &location)
-                    .ok_or_else(|| unusable("names no JSON-RPC interface for A2A 1.0 or 0.3".into()));
+                let card = Card::parse(&card, &location)
+                    .ok_or_else(|| unusable("names no JSON-RPC interface for A2A 1.0 or 0.3".into()))?;
+                return match card.describes(&link.endpoint.url, &location) {
+                    true => Ok(card),
+                    false => Err(unusable(format!(
+                        "is for the agent at {}, and {} has no card of its own; set url to the address of \
+                         the right agent's card",
+                        redact::url(&card.url),
+                        redact::url(&link.endpoint.url),
+                    ))),
+                };
             }
             // The next location may describe another agent, so a passing fault must not lead there.
             (status @ (408 | 429 | 500..), _) => return Err(unusable(format!("answered HTTP {status}"))),
@@ -142,7 +148,7 @@ async fn fetch_card(link: &Link, token: &Arc<Token>) -> Result<Card, Failure> {
     )))
 }
 
-fn client_for(link: &Link, url: &Url) -> Result<reqwest::Client, Failure> {
+pub(super) fn client_for(link: &Link, url: &Url) -> Result<reqwest::Client, Failure> {
     let refused = |error| Failure::NotSent(format!("{} may not be called: {error}", redact::url(url)));
     link.fetcher.client_for(url).map_err(refused)
 }

@@ -1,71 +1,115 @@
 //! The token that a request carries, fixed or from an OAuth issuer.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde_json::Value;
 use url::form_urlencoded::byte_serialize;
 
-use super::{AuthHeader, Credential, Endpoint, FOR_GOOD, OAuth, REFRESH_AFTER, exchange, redact};
+use super::{AuthHeader, Credential, FOR_GOOD, OAuth, REFRESH_AFTER, exchange, link::Link, redact};
 use crate::{Failure, json, net};
 
 const RENEW_EARLY: Duration = Duration::from_secs(60);
 
-/// Empty when the endpoint has no credential.
+/// The headers that say who we are. Empty when the endpoint has no credential.
 #[derive(Default)]
 pub(super) struct Token {
     pub headers: HeaderMap,
-    pub value: Option<String>,
+    /// The secrets in them.
+    pub values: Vec<Arc<str>>,
 }
 
 impl Token {
-    /// The token for the credential whose current value is `secret`, and how long to use it.
-    pub async fn obtain(endpoint: &Endpoint, secret: Option<&str>) -> Result<(Self, Duration), Failure> {
-        let (value, life) = match (&endpoint.credential, secret) {
-            (_, None) => return Ok((Self::default(), FOR_GOOD)),
-            (Credential::OAuth(oauth), Some(secret)) => grant(oauth, secret, endpoint.timeout).await?,
-            (_, Some(secret)) => (secret.to_owned(), FOR_GOOD),
+    /// The token for the link's secrets, and how long to use it.
+    pub async fn obtain(link: &Link) -> Result<(Self, Duration), Failure> {
+        let endpoint = &link.endpoint;
+        let (credential, others) = link.secrets.split_at(link.secrets.len() - endpoint.headers.len());
+        let mut token = Self::default();
+        for ((name, _), value) in endpoint.headers.iter().zip(others) {
+            token.add(name.clone(), value, value.clone())?;
+        }
+        let (value, life) = match (&endpoint.credential, credential.first()) {
+            (_, None) => return Ok((token, FOR_GOOD)),
+            (Credential::OAuth(oauth), Some(secret)) => grant_either_way(link, oauth, secret).await?,
+            (_, Some(secret)) => (secret.clone(), FOR_GOOD),
         };
-        let (name, text) = match endpoint.auth_header {
-            AuthHeader::Authorization => (header::AUTHORIZATION, format!("Bearer {value}")),
-            AuthHeader::XAdcpAuth => (HeaderName::from_static("x-adcp-auth"), value.clone()),
-        };
-        let mut text = HeaderValue::try_from(text)
-            .map_err(|_| Failure::NotSent("the token holds a character that no HTTP header may".into()))?;
+        match endpoint.auth_header {
+            AuthHeader::Authorization => {
+                token.add(header::AUTHORIZATION, &format!("Bearer {value}"), value)?
+            }
+            AuthHeader::XAdcpAuth => {
+                token.add(HeaderName::from_static("x-adcp-auth"), &value, value.clone())?
+            }
+        }
+        Ok((token, life))
+    }
+
+    fn add(&mut self, name: HeaderName, text: &str, secret: Arc<str>) -> Result<(), Failure> {
+        let unfit =
+            |_| Failure::NotSent(format!("the value for {name} holds a character that no HTTP header may"));
+        let mut text = HeaderValue::try_from(text).map_err(unfit)?;
         text.set_sensitive(true);
-        Ok((Self { headers: HeaderMap::from_iter([(name, text)]), value: Some(value) }, life))
+        self.headers.insert(name, text);
+        self.values.push(secret);
+        Ok(())
     }
 }
 
-async fn grant(oauth: &OAuth, secret: &str, timeout: Duration) -> Result<(String, Duration), Failure> {
+/// Every issuer must take HTTP Basic, and some read only the form.
+async fn grant_either_way(link: &Link, oauth: &OAuth, secret: &Arc<str>) -> Result<Grant, Failure> {
+    let (in_form, timeout) = (link.issuer_wants_form.load(Ordering::Relaxed), link.endpoint.timeout);
+    let first = grant(oauth, secret, in_form, timeout).await;
+    if matches!(first, Err(Failure::Unauthenticated(_)))
+        && let Ok(granted) = grant(oauth, secret, !in_form, timeout).await
+    {
+        link.issuer_wants_form.store(!in_form, Ordering::Relaxed);
+        return Ok(granted);
+    }
+    first
+}
+
+/// A token, and how long to use it.
+type Grant = (Arc<str>, Duration);
+
+async fn grant(oauth: &OAuth, secret: &Arc<str>, in_form: bool, timeout: Duration) -> Result<Grant, Failure> {
     let say = |what: &str| format!("the token endpoint {} {what}", redact::url(&oauth.token_url));
     let form = [
         ("grant_type", Some("client_credentials")),
         ("scope", oauth.scope.as_deref()),
         ("resource", oauth.resource.as_deref()),
         ("audience", oauth.audience.as_deref()),
+        ("client_id", in_form.then_some(&oauth.client_id)),
+        ("client_secret", in_form.then_some(secret)),
     ];
     // RFC 6749 form-encodes both halves before Basic joins them.
     let encode = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
-    let request = net::http_client()
+    let mut request = net::http_client()
         .post(oauth.token_url.clone())
-        .basic_auth(encode(&oauth.client_id), Some(encode(secret)))
         .header(header::ACCEPT, "application/json")
         .form(&form);
+    if !in_form {
+        request = request.basic_auth(encode(&oauth.client_id), Some(encode(secret)));
+    }
     let (status, body) = exchange::fetch(request, timeout)
         .await
         .map_err(|cause| Failure::NotSent(say(&format!("did not answer: {cause}"))))?;
     let body = json::parse(&body).unwrap_or_default();
     if !status.is_success() {
-        let code = redact::excerpt(body["error"].as_str().unwrap_or("no reason given"), Some(secret));
+        let code = redact::excerpt(
+            body["error"].as_str().unwrap_or("no reason given"),
+            std::slice::from_ref(secret),
+        );
         let detail = say(&format!("answered HTTP {}: {code}", status.as_u16()));
         return Err(match status.as_u16() {
-            400 | 401 | 403 => Failure::Unauthenticated(detail),
+            400 | 401 | 403 | 422 => Failure::Unauthenticated(detail),
             _ => Failure::NotSent(detail),
         });
     }
     match body["access_token"].as_str() {
-        Some(token) if !token.is_empty() => Ok((token.to_owned(), usable_life(&body["expires_in"]))),
+        Some(token) if !token.is_empty() => Ok((token.into(), usable_life(&body["expires_in"]))),
         _ => Err(Failure::NotSent(say("answered without an access_token"))),
     }
 }

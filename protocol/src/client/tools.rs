@@ -14,7 +14,7 @@ use super::{
     extract::take,
     link::Link,
     reads::Wording,
-    request::Request,
+    route::Route,
 };
 use crate::{Failure, Reply, dialect::Complaint};
 
@@ -92,7 +92,7 @@ impl Link {
         let mut tools = Vec::new();
         let mut params = json!({});
         for _ in 0..MAX_PAGES {
-            let request = |_: &_| Ok(Request::plain("tools/list", &params));
+            let request = |route: &Route| Ok(route.plain("tools/list", params.clone()));
             let mut page = match self.ask(request, |_, _, _, answer| Ok(answer)).await? {
                 Answer::Result { result, .. } => result,
                 Answer::Error(reply) => return Err(self.failure_of("tools/list", &reply)),

@@ -26,17 +26,19 @@ const BESIDE_A_WRAPPER: [&str; 13] = [
 ];
 /// Members whose null says "not yet", which is not the same as saying nothing.
 const MEANINGFUL_NULLS: [&str; 2] = ["confirmed_at", "implementation_date"];
-/// Members whose content is the buyer's or a vendor's own.
-const OPAQUE: [&str; 3] = ["context", "ext", "details"];
+/// Members whose content is the buyer's, a vendor's or another tool's.
+const OPAQUE: [&str; 5] = ["context", "ext", "details", "result", "response_data"];
 
-/// A departure from the protocol that was set aside. Its text never quotes the seller.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A departure from the protocol that was set aside. Its text quotes no value.
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Blemish {
     /// The payload sat under this member.
     Wrapped(&'static str),
     /// This many absent members were written as null.
     Nulls(usize),
+    /// The member at this pointer broke the schema, and commits nothing.
+    Invalid(String),
 }
 
 impl fmt::Display for Blemish {
@@ -45,29 +47,40 @@ impl fmt::Display for Blemish {
             Self::Wrapped(member) => write!(formatter, "the payload sat under `{member}`"),
             Self::Nulls(1) => write!(formatter, "an absent member was null"),
             Self::Nulls(count) => write!(formatter, "{count} absent members were null"),
+            Self::Invalid(pointer) => write!(formatter, "{pointer:?} was not valid"),
         }
     }
 }
 
-/// Mends a response of `tool` in place, and lists what it mended.
+/// Mends a response of `tool` in place, and lists what it mended. Inside a write's result a null can
+/// be part of the commitment, so those are left to [`conform`](super::conform).
 pub fn mend(tool: &str, payload: &mut Value) -> Vec<Blemish> {
-    let nulls = drop_nulls(payload);
-    let wrapper = payload.as_object_mut().and_then(|members| unwrap(tool, members));
+    let Value::Object(members) = payload else { return Vec::new() };
+    let mut nulls = drop_own_nulls(members);
+    let wrapper = unwrap(tool, members);
+    nulls += match Release::default().tool(tool) {
+        Some(_) => drop_own_nulls(members),
+        None => drop_nulls(payload),
+    };
     wrapper.map(Blemish::Wrapped).into_iter().chain((nulls > 0).then_some(Blemish::Nulls(nulls))).collect()
 }
 
-fn drop_nulls(value: &mut Value) -> usize {
+pub(super) fn drop_nulls(value: &mut Value) -> usize {
     match value {
         Value::Array(items) => items.iter_mut().map(drop_nulls).sum(),
         Value::Object(members) => {
-            let before = members.len();
-            members.retain(|name, value| !value.is_null() || MEANINGFUL_NULLS.contains(&name.as_str()));
-            let dropped = before - members.len();
+            let own = drop_own_nulls(members);
             let inner = members.iter_mut().filter(|(name, _)| !OPAQUE.contains(&name.as_str()));
-            dropped + inner.map(|(_, value)| drop_nulls(value)).sum::<usize>()
+            own + inner.map(|(_, value)| drop_nulls(value)).sum::<usize>()
         }
         _ => 0,
     }
+}
+
+fn drop_own_nulls(members: &mut Map<String, Value>) -> usize {
+    let before = members.len();
+    members.retain(|name, value| !value.is_null() || MEANINGFUL_NULLS.contains(&name.as_str()));
+    before - members.len()
 }
 
 /// Lifts the payload out of one wrapper. What the outside says against success is kept.
@@ -84,6 +97,7 @@ fn unwrap(tool: &str, outer: &mut Map<String, Value>) -> Option<&'static str> {
     }
     let Some(Value::Object(mut inner)) = outer.remove(wrapper) else { return None };
     let status_of = |members: &Map<String, Value>| TaskStatus::parse(members.get("status")?.as_str()?);
+    inner.retain(|name, value| name != "status" || !value.is_null());
     let denied =
         outer.remove("success") == Some(false.into()) || outer.get("status") == Some(&"error".into());
     let outside = if denied { Some(TaskStatus::Failed) } else { status_of(outer) };
@@ -100,6 +114,7 @@ fn unwrap(tool: &str, outer: &mut Map<String, Value>) -> Option<&'static str> {
     {
         inside.append(outside);
     }
+    inner.retain(|name, value| !value.is_null() || !outer.contains_key(name));
     outer.extend(inner);
     Some(wrapper)
 }

@@ -3,8 +3,10 @@
 //! Everything here is pure, and runs before any rule sees a payload. It mends only what commits
 //! nothing: no id, amount or status is ever guessed, and the bytes that arrived are left as they are.
 
+mod conform;
 mod mend;
 mod words;
 
+pub use conform::conform;
 pub use mend::{Blemish, mend};
-pub(crate) use words::Complaint;
+pub(crate) use words::{Complaint, speaks_of_a_session};

@@ -25,6 +25,10 @@ const NO_PLACE: [&str; 12] = [
     "unrecognized",
 ];
 
+/// How the middleware of Prebid's sales agent begins.
+const CREDENTIAL_REFUSED: [&str; 2] =
+    ["authentication token is invalid for tenant", "authentication required: missing"];
+
 /// A call that the seller answered with a no, in whatever form.
 #[derive(Debug)]
 pub(crate) struct Complaint {
@@ -39,7 +43,8 @@ impl Complaint {
     pub fn of(outcome: &Result<Reply, Failure>) -> Option<Self> {
         let (error, rpc_code, words) = match outcome {
             Err(Failure::Broken { rpc_code: Some(code), raw, .. }) => {
-                let message = json::parse(raw).map(|message| message["error"].to_string());
+                let words = |error: &Value| format!("{} {}", error["message"], error["data"]);
+                let message = json::parse(raw).map(|message| words(&message["error"]));
                 (None, Some(*code), message.unwrap_or_else(|_| String::from_utf8_lossy(raw).into()))
             }
             Ok(reply) if is_failed(reply) => match reply.first_error() {
@@ -85,6 +90,31 @@ impl Complaint {
             || ["tool", "skill"].into_iter().any(|it| says(it) || bare(it))
     }
 
+    /// Whether it has a form that a missing tool may take, which proves that only if the tool is not listed.
+    pub fn may_deny_tool(&self) -> bool {
+        let is_absent = self.says(&["unknown", "not found", "no such", "not available", "not supported"]);
+        let in_words = is_absent && self.has_word("tool") && !self.says(&["executing", "calling"]);
+        self.is_unsupported() || self.rpc_code == Some(INVALID_PARAMS) || (self.error.is_none() && in_words)
+    }
+
+    /// Whether a framework refused the arguments before it called the handler. Only the frameworks'
+    /// own openings count: much the same words come from a handler that fails after booking.
+    pub fn precedes_handler(&self, tool: &str) -> bool {
+        let words = self.words.trim_start_matches("mcp error -32602: ");
+        let words = words.trim_start_matches(&format!("error executing tool {tool}: "));
+        let counted = words.trim_start_matches(|it: char| it.is_ascii_digit()).replacen("errors", "error", 1);
+        let is_pydantic = |model| counted.starts_with(&format!(" validation error for {model}"));
+        self.error.is_none()
+            && ([format!("call[{tool}]"), format!("{tool}arguments")].into_iter().any(is_pydantic)
+                || words.starts_with(&format!("invalid arguments for tool {tool}"))
+                || self.words.trim_start_matches("mcp error -32602: ").starts_with("input validation error"))
+    }
+
+    /// Whether a framework refused our credential in plain words.
+    pub fn refuses_credential(&self) -> bool {
+        self.error.is_none() && CREDENTIAL_REFUSED.iter().any(|opening| self.words.starts_with(opening))
+    }
+
     /// Whether it is about the request's form, so that another wording might be answered.
     pub fn is_about_form(&self) -> bool {
         match self.code() {
@@ -116,6 +146,16 @@ impl Complaint {
             !self.words[..at].ends_with(is_inside) && !self.words[at + word.len()..].starts_with(is_inside)
         })
     }
+}
+
+/// Whether the body of an HTTP 400 that does not name our request is about the MCP session.
+pub(crate) fn speaks_of_a_session(body: &[u8]) -> bool {
+    let words = String::from_utf8_lossy(body).to_ascii_lowercase();
+    let is_gone =
+        ["expired", "invalid", "missing", "no such", "no valid", "not found", "required", "unknown"];
+    body.len() <= 300
+        && (words.contains("not initialized")
+            || (words.contains("session") && is_gone.iter().any(|word| words.contains(word))))
 }
 
 /// Whether the call itself failed, as opposed to the task or the items that it describes.

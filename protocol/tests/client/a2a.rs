@@ -81,15 +81,35 @@ async fn an_old_card_at_the_old_location_is_spoken_to_in_0_3() {
 }
 
 #[tokio::test]
-async fn the_hosts_card_stands_in_for_a_missing_one_but_not_for_a_failing_one() {
-    for (code, works) in [(404, true), (503, false)] {
+async fn the_hosts_card_stands_in_for_a_missing_one_only_if_it_is_the_same_agents() {
+    for (code, served, works) in
+        [(404, "/east/rpc", true), (503, "/east", false), (404, "/", false), (404, "/eastern", false)]
+    {
         let seller = Seller::start(move |call| match call.name.as_str() {
-            CARD => Some(respond(200, json!({"url": "/"}))),
+            CARD => Some(respond(200, json!({"url": served}))),
             path => path.starts_with("/east/").then(|| status(code)),
         })
         .await;
         let endpoint = Endpoint { transport: Transport::A2a, ..endpoint(seller.url.join("east").unwrap()) };
-        assert_eq!(Client::new(endpoint).prepare().await.is_ok(), works);
+        assert_eq!(Client::new(endpoint).prepare().await.is_ok(), works, "{served}");
+    }
+}
+
+#[tokio::test]
+async fn a_url_that_names_a_card_is_that_card_and_no_other() {
+    const OWN: &str = "/sports/.well-known/agent-card.json";
+    for is_there in [true, false] {
+        let own = json!({"supportedInterfaces": [{"url": "/sports", "protocolVersion": "1.0"}]});
+        let seller = Seller::start(move |call| match call.name.as_str() {
+            CARD => Some(respond(200, json!({"url": "/"}))),
+            OWN => is_there.then(|| respond(200, own.clone())),
+            _ => None,
+        })
+        .await;
+        let endpoint = Endpoint { transport: Transport::A2a, ..endpoint(seller.url.join(OWN).unwrap()) };
+        assert_eq!(Client::new(endpoint).write(buy()).await.is_ok(), is_there);
+        assert!(seller.calls(CARD).is_empty());
+        assert!(seller.calls(BUY).iter().all(|call| call.body["method"] == "SendMessage"));
     }
 }
 

@@ -155,3 +155,41 @@ async fn a_write_that_must_be_signed_is_never_sent_unsigned() {
         assert!(seller.calls(BUY).is_empty());
     }
 }
+
+#[tokio::test]
+async fn a_request_with_any_webhooks_secret_is_signed() {
+    let seller = verifier("3.2", json!({"supported": true})).await;
+    let arguments =
+        br#"{"reporting_webhook":{"authentication":{"credentials":"s"},"url":"https://a.example"}}"#;
+    signer(&seller).write(Write { arguments, ..buy() }).await.unwrap();
+    assert!(seller.calls(BUY)[0].header("signature").is_some());
+}
+
+#[tokio::test]
+async fn an_issuer_that_reads_only_the_form_is_asked_that_way_from_then_on() {
+    let seller = Seller::answering("/token", |call| {
+        match call.raw.contains("client_id=buyer%3A1&client_secret=p+w") {
+            true if call.header("authorization").is_none() => {
+                respond(200, json!({"access_token": "t", "expires_in": 0}))
+            }
+            _ => respond(401, json!({"error": "invalid_client"})),
+        }
+    })
+    .await;
+    oauth_client(&seller).write(buy()).await.unwrap();
+    let by_basic: Vec<_> =
+        seller.calls("/token").iter().map(|call| call.header("authorization").is_some()).collect();
+    assert_eq!(by_basic[..3], [true, false, false]);
+}
+
+#[tokio::test]
+async fn a_configured_header_goes_with_every_call_and_is_hidden_when_echoed() {
+    let echo = |call: &Call| (status(500).status(), format!("no {}", call.header("x-api-key").unwrap()));
+    let seller =
+        Seller::answering(BUY, move |call| axum::response::IntoResponse::into_response(echo(call))).await;
+    let headers = vec![(Endpoint::header_name("X-Api-Key").unwrap(), "gateway".into())];
+    let outcome = Client::new(Endpoint { headers, ..seller.endpoint() }).write(buy()).await;
+    assert_fails!(outcome, Broken { detail, .. } if detail == "HTTP 500: no [hidden]");
+    assert_eq!(seller.calls("initialize")[0].header("x-api-key"), Some("gateway"));
+    assert_eq!(Endpoint::header_name("Content-Length"), None);
+}

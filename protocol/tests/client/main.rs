@@ -3,6 +3,7 @@
 mod a2a;
 mod books;
 mod credentials;
+mod dialects;
 mod failures;
 mod mcp;
 mod mock;

@@ -5,10 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use adcp_ledger_protocol::{
-    Release,
-    client::{AuthHeader, Client, Credential, Endpoint, Transport, Write},
-};
+use adcp_ledger_protocol::client::{Client, Credential, Endpoint, Transport, Write};
 use axum::{
     Json, Router,
     body::Bytes,
@@ -31,6 +28,7 @@ pub const FROZEN: &str = r#"{"z": 1.50, "idempotency_key": "5d1c7f0e-key-of-the-
 pub struct Call {
     /// The tool or skill, else the JSON-RPC method, else the path.
     pub name: String,
+    pub path: String,
     pub headers: HeaderMap,
     pub raw: String,
     pub body: Value,
@@ -103,7 +101,14 @@ impl Seller {
             let name = names.into_iter().find_map(Value::as_str).unwrap_or(uri.path()).to_owned();
             let mut log = log.lock().unwrap();
             let nth = log.iter().filter(|call| call.name == name).count();
-            let call = Call { name, headers, raw: String::from_utf8(raw.into()).unwrap(), body, nth };
+            let call = Call {
+                name,
+                path: uri.path().into(),
+                headers,
+                raw: String::from_utf8(raw.into()).unwrap(),
+                body,
+                nth,
+            };
             log.push(call.clone());
             script(&call).unwrap_or_else(|| call.usual_answer())
         };
@@ -139,15 +144,7 @@ impl Seller {
 }
 
 pub fn endpoint(url: Url) -> Endpoint {
-    Endpoint {
-        url,
-        transport: Transport::Mcp,
-        credential: Credential::Token(TOKEN.into()),
-        auth_header: AuthHeader::Authorization,
-        release: Release::V3_2,
-        timeout: Duration::from_secs(60),
-        signing_key: None,
-    }
+    Endpoint { credential: Credential::Token(TOKEN.into()), ..Endpoint::new(url) }
 }
 
 pub fn buy() -> Write<'static> {

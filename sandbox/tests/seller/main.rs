@@ -38,13 +38,11 @@ impl Market {
         let seller = Seller::start(options).await.unwrap();
         let url = if transport == Transport::Mcp { seller.mcp_url() } else { seller.url() };
         let client = Client::new(Endpoint {
-            url: url.parse().unwrap(),
             transport,
             credential: Credential::Token(Secret::from(seller.token())),
             auth_header,
             release,
-            timeout: Duration::from_secs(60),
-            signing_key: None,
+            ..Endpoint::new(url.parse().unwrap())
         });
         Self { seller, client, inbox: Sink::start().await.unwrap() }
     }
