@@ -1,4 +1,4 @@
-.PHONY: demo test lint bench chaos planted fixture postgres
+.PHONY: demo test lint bench chaos planted postgres
 
 demo: postgres
 	cargo run --locked -- demo
@@ -27,9 +27,6 @@ chaos: postgres
 
 planted: postgres
 	@scripts/catch-planted.sh
-
-fixture: postgres
-	ADCP_REGENERATE_FIXTURE=1 cargo test --locked --workspace --test e2e first_format
 
 postgres:
 	@scripts/ensure-postgres.sh

@@ -34,7 +34,7 @@ impl Exit {
     /// The code for an error.
     pub fn of_error(error: &Error) -> Self {
         match error {
-            Error::Config(_) => Self::Usage,
+            Error::Config(_) | Error::MissingKey(_) => Self::Usage,
             Error::Invalid(_) => Self::Invalid,
             Error::Drift(_)
             | Error::NaturalKeyHeld { .. }

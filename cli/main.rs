@@ -6,6 +6,7 @@ mod config;
 mod exit;
 mod files;
 mod input;
+mod migrate;
 mod output;
 mod session;
 mod signals;

@@ -26,14 +26,14 @@ pub struct Database {
 }
 
 impl Database {
-    /// Connects to nothing yet, except that a private database is started and migrated.
+    /// Connects to nothing yet, except that a private database is started, and migrated if the keys are needed.
     pub async fn open(config: &Config, keys: Keys, signer: Option<&Arc<SigningKey>>) -> anyhow::Result<Self> {
         let directory = Arc::new(Directory::new(config.principals(), config.sellers(signer)?)?);
         directory.set_limits(config.limits()?);
         let (options, private) = config.database(keys).await?;
         let ledger = Ledger::new(options, directory.clone()).map_err(|error| config.locate(error))?;
-        if private.is_some() {
-            ledger.migrate().await?;
+        if private.is_some() && keys == Keys::Needed {
+            crate::migrate::migrate(&ledger).await?;
         }
         Ok(Self { ledger, directory, private })
     }

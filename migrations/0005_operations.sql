@@ -56,7 +56,7 @@ create type history_part as (version integer, at timestamptz, entries text, evid
 -- Where each unsettled operation stands. Every change compares and raises the version.
 --
 -- Most operations settle within moments. While one is young, its state and due time are in no index, so
--- its moves are heap-only updates. `claim_due` ends its youth, and from then on both are indexed.
+-- its moves are heap-only updates. `claim_operations` ends its youth, and from then on both are indexed.
 create table open_operations (
     key          uuid primary key,
     due_at       timestamptz, -- when a worker should look; a claim moves it on without a new version
@@ -183,7 +183,7 @@ end
 $$;
 
 -- Reads the operations that exist among a batch, each asked for by its key or else by its tenant and id.
-create function read(keys uuid[], tenants text[], ids text[], with_requests boolean[])
+create function read_operations(keys uuid[], tenants text[], ids text[], with_requests boolean[])
 returns table (
     now timestamptz, key uuid, tenant text, id text, with_request boolean, binding text, secrets bytea,
     request_secrets bytea, request bytea, version integer, state text, due_at timestamptz, document text,
@@ -216,7 +216,7 @@ $$;
 
 -- Claims due operations for `lease`, sharing `total` evenly among sellers. A seller gets at most
 -- `share`, less what the worker already has in hand for it, so a slow seller delays no other.
-create function claim_due(
+create function claim_operations(
     lease interval, total integer, share integer, known_states text[],
     busy_tenants text[], busy_sellers text[], busy_counts integer[]
 )

@@ -93,9 +93,11 @@ impl From<Error> for Problem {
             | Error::IdempotencyKeyTaken
             | Error::LimitExceeded(_)
             | Error::Conflict { .. } => StatusCode::CONFLICT,
-            Error::Unavailable(_) | Error::Contended(_) | Error::Database(_) | Error::NotMigrated => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Error::Unavailable(_)
+            | Error::Contended(_)
+            | Error::Database(_)
+            | Error::NotMigrated
+            | Error::MissingKey(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let mut problem = Self::new(status, error.code(), error.to_string());

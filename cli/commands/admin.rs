@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub async fn migrate(global: &Global, out: &Output) -> anyhow::Result<Exit> {
-    let database = Database::open(&Config::load(&global.config)?, Keys::Unused, None).await?;
-    let applied = database.ledger.migrate().await?;
+    let database = Database::open(&Config::load(&global.config)?, Keys::Optional, None).await?;
+    let applied = crate::migrate::migrate(&database.ledger).await?;
     let sentence = match applied {
         0 => "The schema is up to date.".into(),
         _ => format!("Applied {}. The schema is up to date.", count(applied as u64, "migration")),
@@ -38,6 +38,34 @@ pub async fn reseal(global: &Global, out: &Output) -> anyhow::Result<Exit> {
     let resealed = database.ledger.admin().reseal().await?;
     let sentence = format!("Moved {} to the first ledger key.", count(resealed, "row"));
     out.either(&json!({ "resealed": resealed }), sentence)?;
+    Ok(Exit::Success)
+}
+
+pub async fn forget(global: &Global, out: &Output, is_confirmed: bool) -> anyhow::Result<Exit> {
+    let config = Config::load(&global.config)?;
+    // With no key of its own, it would give up on all of them.
+    config.check_ledger_keys()?;
+    let database = Database::open(&config, Keys::Optional, None).await?;
+    let admin = database.ledger.admin();
+    if !is_confirmed {
+        let keys = match admin.missing_keys().await {
+            Ok(keys) if keys.is_empty() => {
+                out.either(&json!({ "dropped": 0 }), "No ledger key is missing.")?;
+                return Ok(Exit::Success);
+            }
+            Ok(keys) => format!(" (fingerprint {})", keys.join(", ")),
+            Err(Error::NotMigrated) => String::new(),
+            Err(error) => return Err(error.into()),
+        };
+        let why = format!(
+            "this drops for good every request, result and piece of evidence under a ledger key that is not in \
+             database.keys{keys}: if that key cannot be found, stop every process, back up, and add --yes"
+        );
+        return Err(Error::Config(why).into());
+    }
+    let dropped = admin.forget_missing_keys().await?;
+    let sentence = format!("Dropped {} that no configured ledger key opens.", count(dropped, "value"));
+    out.either(&json!({ "dropped": dropped }), sentence)?;
     Ok(Exit::Success)
 }
 

@@ -94,6 +94,12 @@ pub enum KeysCommand {
     Jwks,
     /// Move all sealed data to the first ledger key
     Reseal,
+    /// Give up on a lost ledger key, and drop what is sealed under it
+    Forget {
+        /// Do it. Without this, it only says which keys are missing
+        #[arg(long)]
+        yes: bool,
+    },
 }
 
 /// Runs one.
@@ -120,6 +126,7 @@ pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Res
         Command::Doctor(doctor) => doctor.run(global, out).await,
         Command::Keys(KeysCommand::Jwks) => admin::jwks(global, out),
         Command::Keys(KeysCommand::Reseal) => admin::reseal(global, out).await,
+        Command::Keys(KeysCommand::Forget { yes }) => admin::forget(global, out, yes).await,
         Command::Restored => admin::restored(global, out).await,
         Command::Sandbox(sandbox) => sandbox.run(out).await,
         Command::Completions { shell } => {

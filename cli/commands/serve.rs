@@ -61,16 +61,17 @@ impl Serve {
         let database = Database::open(&config, Keys::Needed, signer.as_ref()).await?;
         let shutdown = CancellationToken::new();
         let mut roles = self.start(&config, &database, &shutdown).await?;
-        tokio::spawn(report_readiness(database.ledger.clone()));
         if let Some(server) = &database.private {
             roles.spawn(keep_alive(server.clone(), shutdown.clone()));
         }
+        let mut readiness = JoinSet::from_iter([report_readiness(database.ledger.clone())]);
 
         let (orphaned, mut reread) = (self.orphaned(), tokio::time::interval(REREAD_EVERY));
         let exit = loop {
             tokio::select! {
                 () = stop.requested() => break Exit::Success,
                 () = orphaned.cancelled() => break Exit::Success,
+                Some(Ok(Err(error))) = readiness.join_next() => return Err(error.into()),
                 _ = roles.join_next() => {
                     tracing::error!("a role has stopped by itself");
                     break Exit::Failure;
@@ -211,14 +212,18 @@ async fn keep_alive(server: Postgres, shutdown: CancellationToken) {
     }
 }
 
-/// Says once why requests get 503, and then when they stop getting it.
-async fn report_readiness(ledger: Ledger) {
+/// Says once why requests get 503, and then when they stop getting it. It fails if the ledger keys are wrong.
+async fn report_readiness(ledger: Ledger) -> Result<(), Error> {
     let mut said = None;
     while let Err(error) = ledger.ready().await {
+        if matches!(error, Error::MissingKey(_)) {
+            return Err(error);
+        }
         if said.replace(error.code()) != Some(error.code()) {
             tracing::warn!(%error, "not ready: requests get 503 until the database can be used");
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     tracing::info!("ready");
+    Ok(())
 }

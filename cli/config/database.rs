@@ -14,8 +14,8 @@ use crate::files;
 pub enum Keys {
     /// It does.
     Needed,
-    /// It does not, so it can run where the ledger keys are not available.
-    Unused,
+    /// Only if it finds old data to convert, so it can run where the ledger keys are not available.
+    Optional,
 }
 
 impl Config {
@@ -40,7 +40,7 @@ impl Config {
         data_dir.as_deref().map(check_owner).transpose()?;
         let keys = match (&database.keys, &data_dir) {
             (None, Some(dir)) => vec![generated_key(dir)?],
-            _ if keys == Keys::Unused => vec![LedgerKey::generate()],
+            _ if keys == Keys::Optional => self.ledger_keys().unwrap_or_else(|_| vec![LedgerKey::generate()]),
             _ => self.ledger_keys()?,
         };
         let (url, private) = match (&database.url, &data_dir) {
@@ -87,6 +87,12 @@ impl Config {
         self.file.data_dir.as_ref().map(|dir| self.folder.join(dir.get_ref()))
     }
 
+    /// Fails unless the ledger keys are at hand.
+    pub fn check_ledger_keys(&self) -> Result<(), Error> {
+        let is_generated = self.file.database.keys.is_none() && self.data_dir().is_some();
+        if is_generated { Ok(()) } else { self.ledger_keys().map(drop) }
+    }
+
     fn ledger_keys(&self) -> Result<Vec<LedgerKey>, Error> {
         let Some(keys) = &self.file.database.keys else {
             let why = "[database] needs `keys`: make one with `openssl rand -base64 32`";
@@ -104,8 +110,10 @@ fn generated_key(dir: &Path) -> anyhow::Result<LedgerKey> {
     let has_data = dir.join("postgres").exists();
     if !path.exists() {
         if has_data {
-            let why =
-                format!("{} is gone, and the data beside it is sealed with it: restore it", path.display());
+            let why = format!(
+                "{} is gone, and the data beside it is sealed with it: restore it, or set database.keys and see `adcp-ledger keys forget`",
+                path.display()
+            );
             return Err(Error::Config(why).into());
         }
         files::create_private_dir(dir)?;

@@ -60,6 +60,12 @@ pub enum Error {
     /// The schema is missing or older than this release.
     #[error("the database schema is missing or out of date: run `adcp-ledger migrate`")]
     NotMigrated,
+    /// The database holds data that is sealed under the ledger keys with these fingerprints, and this process lacks them.
+    #[error(
+        "the database is sealed with a ledger key that is not in database.keys (fingerprint {0}): \
+         add that key, or if it is lost for good see `adcp-ledger keys forget`"
+    )]
+    MissingKey(String),
     /// Stored data cannot be read: a newer release wrote it, or its ledger key is not configured.
     #[error("cannot read stored data: {0}")]
     Unreadable(String),
@@ -88,7 +94,7 @@ impl Error {
             Self::Unavailable(_) | Self::Contended(_) | Self::Database(_) => "unavailable",
             Self::NotMigrated => "not_migrated",
             Self::Unreadable(_) => "unreadable",
-            Self::Config(_) => "misconfigured",
+            Self::Config(_) | Self::MissingKey(_) => "misconfigured",
         }
     }
 

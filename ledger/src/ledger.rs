@@ -111,7 +111,13 @@ impl Ledger {
         }
         let metrics = Metrics::default();
         let vault = Arc::new(Vault::new(&options.keys)?);
-        let db = Database::new(&options.database_url, &options.schema, options.pool_size, metrics.clone())?;
+        let db = Database::new(
+            &options.database_url,
+            &options.schema,
+            options.pool_size,
+            vault.fingerprints(),
+            metrics.clone(),
+        )?;
         Ok(Self(Arc::new(Shared {
             store: Store::new(db, vault.clone()),
             vault,
@@ -129,12 +135,13 @@ impl Ledger {
 
     /// Creates or upgrades the schema, and returns how many migrations that took. It is safe to run twice or at once.
     pub async fn migrate(&self) -> Result<usize, Error> {
-        self.store.db.migrate().await
+        self.admin().migrate(|_| {}).await
     }
 
-    /// Succeeds if the database answers, takes writes, and has a schema that this release can use.
+    /// Succeeds if the database answers, takes writes, has a schema that this release can use, and is sealed
+    /// with no ledger key that this process lacks.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.store.db.check_schema().await
+        self.store.db.ready().await
     }
 
     /// Waits until every send that this process began has had its reply recorded.

@@ -54,6 +54,7 @@ pub use self::{
     admin::Admin,
     admin::doctor::{Finding, Health},
     admin::prune::Chore,
+    admin::upgrade::Progress,
     error::Error,
     events::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
     ledger::{CallbackLimits, Ledger, Options},

@@ -1,7 +1,10 @@
 //! The PostgreSQL schema of adcp-ledger, as numbered plain SQL.
 //!
 //! Each number's files run once, in order, with `search_path` set to the ledger's schema. A released file
-//! never changes, and a new one only adds, so that two adjacent releases can share a database.
+//! never changes. Migration 5 sets earlier operations aside, and `adcp-ledger migrate` then converts them.
+
+/// The oldest schema version that a process may be built for, once every migration has run.
+pub const OLDEST_COMPATIBLE: usize = 5;
 
 /// The migrations in order. The first is version 1.
 pub const MIGRATIONS: &[&str] = &[
@@ -16,6 +19,8 @@ pub const MIGRATIONS: &[&str] = &[
     concat!(
         include_str!("../0005_operations.sql"),
         include_str!("../0005_media_buys.sql"),
+        include_str!("../0005_keys.sql"),
+        include_str!("../0005_upgrade.sql"),
         include_str!("../0005_lists.sql"),
         include_str!("../0005_retention.sql"),
         include_str!("../0005_money.sql"),

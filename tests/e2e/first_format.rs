@@ -1,17 +1,14 @@
 //! A database that the first release wrote. Every later release must open it, read all of it and carry on.
-//!
-//! `make fixture` writes it anew. Once a release is out, that would defeat its purpose.
 
-use std::{fs, path::PathBuf, process::Command, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use adcp_ledger_core::{
-    Caller, Chore, EventTable, Filter, LedgerKey, NewOperation, Receipt, Role, Route, State, Tenants,
-    protocol::Replay,
+    Caller, Chore, Error, Filter, Ledger, LedgerKey, Options, Receipt, Role, Route, State, Tenants,
 };
-use adcp_ledger_sandbox::{Outcome, samples};
+use adcp_ledger_sandbox::samples;
 use serde_json::{Value, json};
 
-use crate::support::{SELLER, Setup, TENANT, World, new_schema, postgres, until};
+use crate::support::{SELLER, Setup, TENANT, World, new_schema, postgres};
 
 /// The schema's name in the dump.
 const SCHEMA: &str = "first_format";
@@ -24,9 +21,8 @@ fn path(extension: &str) -> PathBuf {
 
 /// Nothing in the fixture may depend on when it is opened, so nothing expires and nothing is resent.
 fn timeless() -> Setup {
-    let key = LedgerKey::parse(&fs::read_to_string(path("test-key")).unwrap()).unwrap();
     let setup =
-        Setup::default().a2a().without_worker().slow_polls().options(|options| options.keys = vec![key]);
+        Setup::default().a2a().without_worker().slow_polls().options(|options| options.keys = vec![key()]);
     setup.seller(|seller| (seller.pause_ttl, seller.resend_window) = (CENTURY, Some(Duration::ZERO)))
 }
 
@@ -46,7 +42,7 @@ async fn read_all(world: &World) -> Value {
 }
 
 /// A later release may show more, and never less or something else.
-fn assert_contains(now: &Value, then: &Value, at: &str) {
+pub fn assert_contains(now: &Value, then: &Value, at: &str) {
     match (now, then) {
         (Value::Object(_), Value::Object(members)) => {
             members.iter().for_each(|(name, then)| assert_contains(&now[name], then, &format!("{at}/{name}")))
@@ -60,84 +56,6 @@ fn assert_contains(now: &Value, then: &Value, at: &str) {
     }
 }
 
-async fn populate(world: &World) {
-    let World { ledger, buyer, sandbox, .. } = world;
-    let order = |id: &str| -> NewOperation {
-        let mut new = world.order(id);
-        (new.send_before, new.recovery_key) =
-            (Some(jiff::Timestamp::now() + CENTURY), Some(RECOVERY_KEY.into()));
-        new
-    };
-    world.send("sync-published", order("sync-published")).await;
-    let claim = ledger.claim_events(TENANT, 1, Duration::ZERO).await.unwrap();
-    ledger
-        .ack_events_into(TENANT, claim.lease, &claim.events, &EventTable::new(None).unwrap())
-        .await
-        .unwrap();
-
-    world.sql("select @.prune_operations('0s', 10)").await;
-    ledger.check(buyer, "sync-published").await.unwrap();
-
-    ledger.stage(buyer, "sync-staged", order("sync-staged")).await.unwrap();
-    let mut held = order("sync-held");
-    held.hold = true;
-    ledger.stage(buyer, "sync-held", held).await.unwrap();
-    ledger
-        .stage_and_begin(buyer, "sync-leased", order("sync-leased"), Replay::Window(CENTURY))
-        .await
-        .unwrap();
-    let sent =
-        ["drop-1", "manual-1", "manual-2", "manual-3", "manual-4", "pause-1", "auth_required-1", "reject-1"];
-    for id in sent.into_iter().chain(["no_result-1", "double_book-1", "bad_signature-1", "late_artifact-1"]) {
-        world.send(id, order(id)).await;
-    }
-    for (id, outcome) in
-        [("manual-2", Outcome::Working), ("manual-3", Outcome::Rejected), ("manual-4", Outcome::Canceled)]
-    {
-        sandbox.finish_silently(id, outcome).unwrap();
-        ledger.check(buyer, id).await.unwrap();
-    }
-    world.callback_statuses("bad_signature-1", 1).await;
-    world.until("double_book-1", |it| it.disputed).await;
-    until("the tasks", || sandbox.purchases("no_result-1") + sandbox.purchases("late_artifact-1") == 2).await;
-    for id in ["no_result-1", "late_artifact-1"] {
-        ledger.check(buyer, id).await.unwrap();
-    }
-    let token = ledger.pause(buyer, "auth_required-1", Some(RECOVERY_KEY)).await.unwrap().token;
-    ledger.resume(buyer, "auth_required-1", &token, json!({"name": "Approved"})).await.unwrap();
-    world.reconfigure(|seller| seller.review_after = Duration::ZERO);
-    world.send("drop-2", order("drop-2")).await;
-    world.send("rate_limit-1", order("rate_limit-1")).await;
-    ledger.cancel(buyer, "rate_limit-1").await.unwrap();
-}
-
-async fn regenerate() {
-    let setup = timeless().options(|options| options.schema = SCHEMA.into());
-    let world = setup.sandbox(|seller| seller.disabled_tools = vec!["get_media_buys".into()]).start().await;
-    populate(&world).await;
-    let states = world.sql("select distinct state from @.states").await;
-    assert!(State::ALL.iter().all(|state| states.lines().any(|it| it == state.as_str())), "{states}");
-    for table in
-        world.sql(&format!("select tablename from pg_tables where schemaname = '{SCHEMA}'")).await.lines()
-    {
-        assert_ne!(world.sql(&format!("select count(*) from @.{table}")).await, "0", "{table} is empty");
-    }
-    let mut expected = read_all(&world).await;
-    let mut pg_dump = Command::new(postgres().bin_dir().join("pg_dump"));
-    let dump =
-        pg_dump.args(["--inserts", "--no-owner", "--schema", SCHEMA, &postgres().url()]).output().unwrap();
-    assert!(dump.status.success());
-    // What only psql or a later server understands is left out.
-    let is_portable =
-        |line: &&str| !["\\", "--", "SET transaction_timeout"].iter().any(|it| line.starts_with(it));
-    let dump = String::from_utf8(dump.stdout).unwrap();
-    let lines: Vec<_> = dump.lines().filter(|line| !line.is_empty()).filter(is_portable).collect();
-    fs::write(path("sql"), lines.join("\n") + "\n").unwrap();
-    expected["events"] = event_ids(&world).await;
-    let members = expected.as_object().unwrap().iter().map(|(name, value)| format!("{name:?}: {value}"));
-    fs::write(path("json"), format!("{{\n{}\n}}\n", members.collect::<Vec<_>>().join(",\n"))).unwrap();
-}
-
 async fn event_ids(world: &World) -> Value {
     let mut ids: Vec<_> =
         world.all_events().await.iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect();
@@ -145,14 +63,43 @@ async fn event_ids(world: &World) -> Value {
     ids.into()
 }
 
-/// Restores the dump and migrates it.
-async fn restore() -> World {
+/// Restores the dump into a new schema, and returns its name.
+async fn restore() -> String {
     let schema = new_schema();
     let (client, connection) =
         tokio_postgres::connect(&postgres().url(), tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
     client.batch_execute(&fs::read_to_string(path("sql")).unwrap().replace(SCHEMA, &schema)).await.unwrap();
+    schema
+}
+
+/// Migrates a restored schema.
+async fn open(schema: String) -> World {
     timeless().options(|options| options.schema = schema).start().await
+}
+
+async fn assert_whole(world: &World) -> Value {
+    let expected: Value = serde_json::from_slice(&fs::read(path("json")).unwrap()).unwrap();
+    let mut found = read_all(world).await;
+    found["events"] = event_ids(world).await;
+    assert_contains(&found, &expected, "");
+    let findings = world.ledger.admin().check_invariants().await.unwrap();
+    assert!(findings.iter().all(|it| it.health == adcp_ledger_core::Health::Ok), "{findings:?}");
+    expected
+}
+
+fn handle(schema: &str, key: LedgerKey) -> Ledger {
+    let mut options = Options::new(postgres().url(), key);
+    options.schema = schema.into();
+    Ledger::new(
+        options,
+        adcp_ledger_core::Directory::new(Vec::new(), Vec::new()).map(std::sync::Arc::new).unwrap(),
+    )
+    .unwrap()
+}
+
+fn key() -> LedgerKey {
+    LedgerKey::parse(&fs::read_to_string(path("test-key")).unwrap()).unwrap()
 }
 
 /// Hands the ledger the seller's signed word that an operation completed. Its stored URL is not contacted.
@@ -178,15 +125,9 @@ async fn call_back(world: &World, id: &str) -> Receipt {
 
 #[tokio::test]
 async fn the_first_format_is_opened_read_in_full_and_carried_on_from() {
-    if std::env::var_os("ADCP_REGENERATE_FIXTURE").is_some() {
-        regenerate().await;
-    }
-    let world = restore().await;
+    let world = open(restore().await).await;
     let World { ledger, buyer, .. } = &world;
-    let expected: Value = serde_json::from_slice(&fs::read(path("json")).unwrap()).unwrap();
-    let mut found = read_all(&world).await;
-    found["events"] = event_ids(&world).await;
-    assert_contains(&found, &expected, "");
+    let expected = assert_whole(&world).await;
     let again = ledger.stage(buyer, "another", world.order("double_book-1")).await;
     assert_eq!(again.unwrap_err().code(), "natural_key_held");
 
@@ -214,4 +155,55 @@ async fn the_first_format_is_opened_read_in_full_and_carried_on_from() {
     for chore in Chore::ROUTINE {
         ledger.admin().prune(chore).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_upgrade_without_the_ledger_key_changes_nothing() {
+    let schema = restore().await;
+    let stranger = handle(&schema, LedgerKey::generate());
+    assert!(matches!(stranger.migrate().await, Err(Error::MissingKey(_))));
+    let untouched =
+        format!("select max(version), to_regclass('{schema}.settlements') is null from {schema}.migrations");
+    assert_eq!(postgres().sql(&untouched).await.unwrap(), "4|t");
+
+    // If the key is truly lost, all that was not sealed is still carried over.
+    assert!(stranger.admin().forget_missing_keys().await.unwrap() > 0);
+    let expected: Value = serde_json::from_slice(&fs::read(path("json")).unwrap()).unwrap();
+    let listed = stranger.queries().list(&Tenants::All, &Filter::default()).await.unwrap().items;
+    assert_eq!(listed.len(), 18);
+    listed.iter().for_each(|it| assert_eq!(it.state, expected[&it.id]["operation"]["state"]));
+}
+
+#[tokio::test]
+async fn an_interrupted_upgrade_lets_nobody_in_and_is_finished_by_racing_reruns() {
+    let schema = restore().await;
+    let sql = async |sql: &str| postgres().sql(&sql.replace("@.", &format!("{schema}."))).await.unwrap();
+    // Copies that sort after the fixture's own operations, so that it takes several batches.
+    let copies = "create table @.copies as select ('ffffffff' || substr(md5(n::text), 9))::uuid as key, 'copy-' || n as id
+                  from generate_series(1, 4100) n;
+                  insert into @.operations select c.key, tenant, c.id, seller, c.id, null, false, c.key, null, created_at, binding, secrets
+                  from @.copies c, @.operations o where o.id = 'reject-1';
+                  insert into @.states select c.key, due_at, settled_at, version, disputed, s.tenant, s.seller, tool, state, null, document
+                  from @.copies c, @.states s join @.operations o using (key) where o.id = 'reject-1'";
+    sql(copies).await;
+
+    let (ledger, (progress, mut progressed)) =
+        (handle(&schema, key()), tokio::sync::mpsc::unbounded_channel());
+    let first = tokio::select! {
+        biased;
+        first = progressed.recv() => first.unwrap(),
+        ended = ledger.admin().migrate(|it| progress.send(it).unwrap()) => panic!("{ended:?}"),
+    };
+    assert_eq!((first.done, first.total), (2000, 4118));
+    let other = handle(&schema, key());
+    assert!(matches!(other.ready().await, Err(Error::NotMigrated)));
+    assert!(matches!(other.queries().list(&Tenants::All, &Filter::default()).await, Err(Error::NotMigrated)));
+    assert!(matches!(handle(&schema, LedgerKey::generate()).migrate().await, Err(Error::MissingKey(_))));
+
+    tokio::try_join!(ledger.migrate(), other.migrate()).unwrap();
+    assert_eq!(sql("select count(*), count(distinct key) from @.states").await, "4118|4118");
+    sql("delete from @.settlements using @.copies c where settlements.key = c.key;
+         delete from @.operations using @.copies c where operations.key = c.key")
+    .await;
+    assert_whole(&open(schema.clone()).await).await;
 }

@@ -119,6 +119,12 @@ impl Admin<'_> {
                 format!("{schema} is missing or out of date"),
                 "Run `adcp-ledger migrate`.",
             ),
+            Err(error @ Error::MissingKey(_)) => {
+                Finding::failure("ledger keys", error, "Give every process the same database.keys.")
+            }
+            Err(error @ Error::Contended(_)) => {
+                Finding::failure("writes", error, "Give the database more disk or memory.")
+            }
             Err(error) => Finding::failure(
                 "schema",
                 error,

@@ -3,6 +3,7 @@
 pub(crate) mod doctor;
 pub(crate) mod prune;
 pub(crate) mod reseal;
+pub(crate) mod upgrade;
 
 use crate::Ledger;
 
@@ -13,7 +14,7 @@ pub struct Admin<'a> {
 }
 
 impl Ledger {
-    /// Checks, pruning and resealing.
+    /// Migration, checks, pruning and resealing.
     pub fn admin(&self) -> Admin<'_> {
         Admin { ledger: self }
     }

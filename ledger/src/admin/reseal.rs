@@ -22,8 +22,8 @@ impl Admin<'_> {
                 Pass { found: 0, unreadable: 0, .. } => return Ok(moved),
                 Pass { found: 0, unreadable, .. } => {
                     return Err(Error::Unreadable(format!(
-                        "{moved} values were resealed, but {unreadable} are damaged or sealed under a ledger key \
-                         that is not configured"
+                        "{moved} values were resealed, but {unreadable} cannot be opened: they are damaged, or \
+                         sealed under a ledger key that is not configured"
                     )));
                 }
                 _ => tokio::time::sleep(Duration::from_millis(100) * passes).await,
@@ -33,5 +33,30 @@ impl Admin<'_> {
             "{moved} values were resealed, but more keep appearing under an older key: \
              put the new key first in every process, then reseal again"
         )))
+    }
+
+    /// The fingerprints of the ledger keys that data is sealed under and that are not configured.
+    pub async fn missing_keys(self) -> Result<Vec<String>, Error> {
+        self.ledger.store.db.missing_keys(None).await
+    }
+
+    /// Gives up on every ledger key that is not configured, so that the ledger can be used without them.
+    /// Returns how many values that dropped. Stop every process first.
+    ///
+    /// The requests, results and evidence under those keys are gone for good, as if they had been pruned.
+    /// Ids, states, natural keys, media buys and history lines are not sealed, and stay. A schema that is
+    /// out of date is migrated first.
+    pub async fn forget_missing_keys(self) -> Result<u64, Error> {
+        self.migrate_despite_keys(true, |_| {}).await?;
+        let mut dropped = 0;
+        for _ in 0..MAX_PASSES {
+            match self.ledger.store.drop_lost().await? {
+                Pass { found: 0, .. } => return Ok(dropped),
+                pass => dropped += pass.moved,
+            }
+        }
+        Err(Error::Config(
+            "a running process still seals with a key that is not configured here: stop it".into(),
+        ))
     }
 }

@@ -102,7 +102,8 @@ impl Store {
                            where not has_table_privilege(c.oid, 'select')
                               or c.relname in ('operations', 'open_operations', 'settlements', 'outbox')
                                  and not (has_table_privilege(c.oid, 'insert') and has_table_privilege(c.oid, 'update')))";
-        let row = self.db.query(sql, &[param(&self.db.schema, Type::TEXT)]).await?.swap_remove(0);
+        let row =
+            self.db.query_unchecked(None, sql, &[param(&self.db.schema, Type::TEXT)]).await?.swap_remove(0);
         Ok(Server {
             version: row.get(0),
             version_number: row.get(1),

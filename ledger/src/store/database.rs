@@ -1,7 +1,7 @@
 //! The connection pool, and the database's clock.
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, PoisonError, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -10,9 +10,11 @@ use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use jiff::Timestamp;
 use tokio_postgres::{
     GenericClient, Row, Transaction,
+    error::SqlState,
     types::{ToSql, Type},
 };
 
+use super::readiness::Readiness;
 use crate::{Error, metrics::Metrics};
 
 /// A connection that is silent for this long is taken for dead.
@@ -38,11 +40,20 @@ pub(crate) struct Database {
     qualifier: String,
     clock: Mutex<Option<(Timestamp, Instant)>>,
     pub(crate) metrics: Metrics,
+    /// Of this process's ledger keys, in order.
+    pub(super) key_fingerprints: Vec<String>,
+    pub(super) readiness: Readiness,
 }
 
 impl Database {
     /// Opens no connection yet, so that a process can start while its database is down.
-    pub(crate) fn new(url: &str, schema: &str, pool_size: usize, metrics: Metrics) -> Result<Self, Error> {
+    pub(crate) fn new(
+        url: &str,
+        schema: &str,
+        pool_size: usize,
+        key_fingerprints: Vec<String>,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
         let is_plain = schema.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
         if !is_plain || !(1..=63).contains(&schema.len()) {
             return Err(Error::Config("the schema name must be 1 to 63 letters, digits, '_' or '-'".into()));
@@ -62,18 +73,21 @@ impl Database {
             .build()
             .map_err(|error| Error::Config(error.to_string()))?;
         let qualifier = format!("\"{schema}\".");
-        Ok(Self { pool, connector, schema: schema.into(), qualifier, clock: Mutex::default(), metrics })
+        Ok(Self {
+            pool,
+            connector,
+            schema: schema.into(),
+            qualifier,
+            clock: Mutex::default(),
+            metrics,
+            key_fingerprints,
+            readiness: Readiness::default(),
+        })
     }
 
     /// Runs one statement in a transaction of its own. `@.` in it stands for the ledger's schema.
     pub(crate) async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Error> {
-        let mut connection = Doubtful(Some(self.connection().await?));
-        let client: &tokio_postgres::Client = connection.0.as_ref().expect("it was just put there");
-        let outcome = self.query_on(client, sql, params).await;
-        if !matches!(outcome, Err(Error::Unavailable(_))) {
-            drop(connection.0.take());
-        }
-        outcome
+        self.query_within(None, sql, params).await
     }
 
     /// The same, in the host's transaction if there is one.
@@ -83,14 +97,30 @@ impl Database {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Row>, Error> {
-        match within {
-            Some(transaction) => self.query_on(transaction, sql, params).await,
-            None => self.query(sql, params).await,
-        }
+        self.admit(within).await?;
+        self.query_unchecked(within, sql, params).await
     }
 
-    /// The same on a connection or in a transaction that the caller holds.
-    pub(crate) async fn query_on(
+    /// The same, whatever the schema's version and keys.
+    pub(super) async fn query_unchecked(
+        &self,
+        within: Within<'_, '_>,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        if let Some(transaction) = within {
+            return self.query_on(transaction, sql, params).await;
+        }
+        let mut connection = Doubtful(Some(self.connection().await?));
+        let client: &tokio_postgres::Client = connection.0.as_ref().expect("it was just put there");
+        let outcome = self.query_on(client, sql, params).await;
+        if !matches!(outcome, Err(Error::Unavailable(_))) {
+            drop(connection.0.take());
+        }
+        outcome
+    }
+
+    async fn query_on(
         &self,
         client: &(impl GenericClient + Sync),
         sql: &str,
@@ -98,7 +128,13 @@ impl Database {
     ) -> Result<Vec<Row>, Error> {
         let sql = sql.replace("@.", &self.qualifier);
         match tokio::time::timeout(QUERY_TIMEOUT, client.query_typed(&sql, params)).await {
-            Ok(rows) => Ok(rows?),
+            Ok(Ok(rows)) => Ok(rows),
+            Ok(Err(error)) => {
+                if error.code() == Some(&SqlState::DISK_FULL) {
+                    self.readiness.has_room.store(false, Ordering::Relaxed);
+                }
+                Err(error.into())
+            }
             Err(_) => Err(Error::Unavailable("the database did not answer in time".into())),
         }
     }

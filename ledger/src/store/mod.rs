@@ -8,6 +8,7 @@ mod money;
 mod notify;
 mod queue;
 mod read;
+mod readiness;
 mod records;
 mod replay_keys;
 mod seller_keys;
@@ -22,6 +23,7 @@ pub(crate) mod media_buys;
 pub(crate) mod reseal;
 pub(crate) mod retention;
 pub(crate) mod snapshot;
+pub(crate) mod upgrade;
 pub(crate) mod vault;
 
 use std::sync::Arc;

@@ -43,7 +43,7 @@ impl Store {
             param(&sellers, Type::TEXT_ARRAY),
             param(&counts, Type::INT4_ARRAY),
         ];
-        let sql = "select * from @.claim_due(make_interval(secs => $1), $2, $3, $4, $5, $6, $7)";
+        let sql = "select * from @.claim_operations(make_interval(secs => $1), $2, $3, $4, $5, $6, $7)";
         Ok(self.db.query(sql, &params).await?.iter().map(claimed).collect())
     }
 

@@ -61,7 +61,7 @@ pub(super) async fn read<'a>(
         param(&ids, Type::TEXT_ARRAY),
         param(&with_requests, Type::BOOL_ARRAY),
     ];
-    let rows = db.query_within(within, "select * from @.read($1, $2, $3, $4)", &params).await?;
+    let rows = db.query_within(within, "select * from @.read_operations($1, $2, $3, $4)", &params).await?;
     if let Some(last) = rows.last() {
         db.set_clock(last.get("now"));
     }

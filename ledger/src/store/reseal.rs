@@ -1,9 +1,9 @@
-//! Moving sealed values to the first ledger key, so that the others can be dropped.
+//! Moving sealed values to the first ledger key, so that the others can be dropped, and giving up on a lost key.
 
 use tokio_postgres::types::Type;
 
 use super::{Store, param, write::RIDING_COMMITS};
-use crate::Error;
+use crate::{Error, json::to_json, rules::binding::Secrets};
 
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
@@ -71,25 +71,68 @@ pub(crate) struct Pass {
     pub(crate) unreadable: u64,
 }
 
+/// Which values a pass replaces.
+#[derive(Clone, Copy, PartialEq)]
+enum Aim {
+    /// Those under any key but the first. They are sealed again.
+    Older,
+    /// Those under a key that is not configured. They are dropped.
+    Lost,
+}
+
 impl Store {
+    /// Seals what it finds under an older key with the first. A pass that finds nothing lets the others be dropped.
     pub(crate) async fn reseal(&self) -> Result<Pass, Error> {
+        self.db.record_key(None).await?;
+        let pass = self.pass(Aim::Older).await?;
+        if pass.found == 0 {
+            self.db.keep_keys(&self.db.key_fingerprints[..1]).await?;
+        }
+        Ok(pass)
+    }
+
+    /// Drops what it finds under a key that is not configured. A pass that finds nothing forgets those keys.
+    pub(crate) async fn drop_lost(&self) -> Result<Pass, Error> {
+        let pass = self.pass(Aim::Lost).await?;
+        if pass.found == 0 {
+            self.db.keep_keys(&self.db.key_fingerprints).await?;
+        }
+        Ok(pass)
+    }
+
+    async fn pass(&self, aim: Aim) -> Result<Pass, Error> {
         let mut pass = Pass::default();
         for table in &TABLES {
             for column in table.columns {
-                self.reseal_column(table, *column, &mut pass).await?;
+                self.replace_column(aim, table, *column, &mut pass).await?;
             }
         }
         for name in ["open_operations", "settlements"] {
             for place in 1..=RIDING_COMMITS {
                 let column = format!("history[{place}].evidence");
-                self.reseal_column(&Table { name, ..OPERATIONS }, (&column, "evidence"), &mut pass).await?;
+                self.replace_column(aim, &Table { name, ..OPERATIONS }, (&column, "evidence"), &mut pass)
+                    .await?;
             }
         }
         Ok(pass)
     }
 
-    async fn reseal_column(
+    fn replacement(&self, aim: Aim, row: &[u8], purpose: &str, old: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        match (aim, purpose) {
+            (Aim::Older, _) => self.vault.reseal(row, purpose, old).map(Some),
+            // An operation cannot be without secrets, so it gets new ones that nobody holds.
+            (Aim::Lost, "secrets") => {
+                Ok(Some(self.vault.seal(row, purpose, to_json(&Secrets::new(rand::random())).as_bytes())))
+            }
+            // It stays, to become a dead letter that says what was lost.
+            (Aim::Lost, "event") => Err(Error::Unreadable("its key is lost".into())),
+            (Aim::Lost, _) => Ok(None),
+        }
+    }
+
+    async fn replace_column(
         &self,
+        aim: Aim,
         table: &Table,
         (column, purpose): (&str, &str),
         pass: &mut Pass,
@@ -99,7 +142,7 @@ impl Store {
             "select a, b, place, bound_to, size is not null,
                     case when sum(size) over (rows unbounded preceding) - size < {PAGE_BYTES} then sealed end
              from (select {cursor}, ctid::text as place, {row} as bound_to, {column} as sealed,
-                          case when substr({column}, 1, length($3)) <> $3 then length({column}) end as size
+                          case when substr({column}, 1, length(($3)[1])) <> all ($3) then length({column}) end as size
                    from @.{name} where ({order}) > ({after}) order by {order} limit {PAGE_ROWS}) page"
         );
         // Only the very value that was read is replaced. Waiting for a lock could deadlock with a batch of decisions.
@@ -112,11 +155,15 @@ impl Store {
                  returning 1)
              select count(*), @.commit_synchronously() from moved"
         );
-        let (mut reached, prefix) = ((table.start.to_owned(), 0_i64), self.vault.current_prefix());
+        let mut reached = (table.start.to_owned(), 0_i64);
+        let kept = if aim == Aim::Older { vec![self.vault.current_prefix()] } else { self.vault.prefixes() };
         loop {
-            let params =
-                [param(&reached.0, Type::TEXT), param(&reached.1, Type::INT8), param(&prefix, Type::BYTEA)];
-            let rows = self.db.query(&read, &params).await?;
+            let params = [
+                param(&reached.0, Type::TEXT),
+                param(&reached.1, Type::INT8),
+                param(&kept, Type::BYTEA_ARRAY),
+            ];
+            let rows = self.db.query_unchecked(None, &read, &params).await?;
             if rows.is_empty() {
                 return Ok(());
             }
@@ -124,7 +171,7 @@ impl Store {
             for row in &rows {
                 if row.get(4) {
                     let Some(old) = row.get::<_, Option<&[u8]>>(5) else { break };
-                    match self.vault.reseal(row.get(3), purpose, old) {
+                    match self.replacement(aim, row.get(3), purpose, old) {
                         Ok(new) => {
                             places.push(row.get(2));
                             olds.push(old);
@@ -142,7 +189,8 @@ impl Store {
                     param(&news, Type::BYTEA_ARRAY),
                 ];
                 pass.found += places.len() as u64;
-                pass.moved += self.db.query(&write, &params).await?[0].get::<_, i64>(0).unsigned_abs();
+                pass.moved +=
+                    self.db.query_unchecked(None, &write, &params).await?[0].get::<_, i64>(0).unsigned_abs();
             }
         }
     }

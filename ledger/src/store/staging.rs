@@ -15,6 +15,14 @@ use crate::{
 const COLUMNS: [&str; 7] =
     ["tenant", "id", "principal", "seller", "tool", "natural_key", "purchase_order_ref"];
 
+pub(super) fn without_columns(binding: &Binding) -> String {
+    let mut rest = json!(binding);
+    if let Some(members) = rest.as_object_mut() {
+        members.retain(|name, _| !COLUMNS.contains(&name.as_str()));
+    }
+    to_json(&rest)
+}
+
 /// A row of `operations`, apart from those columns.
 pub(crate) struct NewRow {
     pub(crate) follows: Option<Uuid>,
@@ -29,15 +37,11 @@ impl Store {
     /// Seals a new operation's row. It holds neither a natural key nor an idempotency key yet.
     pub(crate) fn new_row(&self, key: Uuid, binding: &Binding, secrets: &Secrets, request: &[u8]) -> NewRow {
         let seal = |column, value: &[u8]| self.vault.seal(key.as_bytes(), column, value);
-        let mut rest = json!(binding);
-        if let Some(members) = rest.as_object_mut() {
-            members.retain(|name, _| !COLUMNS.contains(&name.as_str()));
-        }
         let in_request = Some(&secrets.in_request).filter(|all| !all.is_empty());
         NewRow {
             follows: None,
             request_key_digest: None,
-            binding: to_json(&rest),
+            binding: without_columns(binding),
             secrets: seal("secrets", to_json(secrets).as_bytes()),
             request: Some(seal("request", request)),
             request_secrets: in_request.map(|all| seal("request_secrets", to_json(all).as_bytes())),

@@ -91,6 +91,11 @@ impl Vault {
         self.keys.iter().map(|(prefix, _)| &prefix[..]).collect()
     }
 
+    /// The names by which the database knows the keys. They tell nothing of the keys themselves.
+    pub(crate) fn fingerprints(&self) -> Vec<String> {
+        self.prefixes().into_iter().map(hex::encode).collect()
+    }
+
     pub(crate) fn seal(&self, row: &[u8], column: &str, value: &[u8]) -> Vec<u8> {
         self.seal_beside(row, column, value, None)
     }

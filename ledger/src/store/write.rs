@@ -83,6 +83,7 @@ pub(crate) enum Refused {
 impl Store {
     /// Commits one decision, sharing a commit with concurrent writers. After an error it may or may not be committed.
     pub(crate) async fn write(&self, write: Write) -> Result<Option<Refused>, Error> {
+        self.db.record_key(None).await?;
         self.writes.submit(write).await
     }
 
@@ -95,6 +96,7 @@ impl Store {
         if within.is_none() {
             return self.write(write).await;
         }
+        self.db.record_key(within).await?;
         let writes = [write];
         let rows = self.db.query_within(within, &SQL, &Arguments::of(&writes).params()).await?;
         Ok(outcomes(&self.db, &writes, &rows[0]).remove(0))

@@ -20,7 +20,7 @@ fn with_keys(world: &World, keys: &[&LedgerKey]) -> Ledger {
 async fn prefixes(world: &World) -> Vec<(String, String)> {
     let columns = format!(
         "select table_name || ' ' || column_name from information_schema.columns
-         where table_schema = '{}' and data_type = 'bytea' and table_name !~ '^(states|format_1)' order by 1",
+         where table_schema = '{}' and data_type = 'bytea' and table_name !~ '^states$' order by 1",
         world.options.schema
     );
     let riding =
@@ -92,6 +92,6 @@ async fn a_reseal_that_lacks_a_key_fails_and_damages_nothing() {
     let world = quiet_world().await;
     world.buy("sync-1").await;
     let error = with_keys(&world, &[&LedgerKey::generate()]).admin().reseal().await.unwrap_err();
-    assert!(error.to_string().contains("not configured"), "{error}");
+    assert!(error.to_string().contains("not in database.keys"), "{error}");
     world.ends("sync-1", State::Completed, 1).await;
 }

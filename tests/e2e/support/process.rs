@@ -41,6 +41,8 @@ pub struct Deployment {
     pub rest: String,
     /// Variables for every process.
     pub env: Vec<(String, String)>,
+    /// The binary to run.
+    pub program: PathBuf,
     _reservation: TcpSocket,
 }
 
@@ -81,6 +83,7 @@ impl Deployment {
             lease: "3s",
             rest: String::new(),
             env: Vec::new(),
+            program: env!("CARGO_BIN_EXE_adcp-ledger").into(),
             _reservation: reservation,
         }
     }
@@ -127,7 +130,7 @@ impl Deployment {
 
     /// The binary, in the folder, with none of the developer's own settings.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_adcp-ledger"));
+        let mut command = Command::new(&self.program);
         for (name, _) in std::env::vars() {
             let steers =
                 ["ADCP_", "OTEL_", "RUST_LOG", "TRACEPARENT"].iter().any(|start| name.starts_with(start));

@@ -1,0 +1,58 @@
+//! Creating the schema, and carrying over what release 0.1 stored.
+
+use crate::{
+    Admin, Error,
+    store::upgrade::{Converted, OldOperation},
+};
+
+/// How far an upgrade has come.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The operations converted so far, by this run and any earlier one.
+    pub done: u64,
+    /// How many there are.
+    pub total: u64,
+}
+
+impl Admin<'_> {
+    /// Creates or upgrades the schema, and returns how many migrations that took. `show` is called as stored
+    /// operations are converted, which needs their ledger keys.
+    ///
+    /// It is safe to run twice or at once. If it is interrupted, the next run goes on from where it was.
+    pub async fn migrate(self, show: impl FnMut(Progress) + Send) -> Result<usize, Error> {
+        self.migrate_despite_keys(false, show).await
+    }
+
+    pub(super) async fn migrate_despite_keys(
+        self,
+        despite_keys: bool,
+        mut show: impl FnMut(Progress) + Send,
+    ) -> Result<usize, Error> {
+        let store = &self.ledger.store;
+        // A role that cannot alter the schema may still ask, when there is nothing to do.
+        match store.db.check_schema(None).await {
+            Ok(()) => return Ok(0),
+            Err(too_new @ Error::Config(_)) => return Err(too_new),
+            Err(_) => {}
+        }
+        let applied = store.db.migrate(despite_keys).await?;
+        let (mut done, total) = store.upgrade_progress().await?;
+        while let converted @ 1.. = store.upgrade_batch(convert).await? {
+            done += converted;
+            show(Progress { done, total });
+        }
+        // An interrupted migration counts for the run that finishes it.
+        Ok(applied.max(usize::from(total > 0)))
+    }
+}
+
+/// Everything that format 2 works out for an operation of format 1.
+fn convert(old: OldOperation) -> Result<Converted, Error> {
+    let OldOperation { key, binding, document, mut secrets, request, .. } = old;
+    // Format 1 kept a request's secrets with the operation's own, where pruning left them.
+    if let (Some(secrets), None) = (secrets.as_mut(), &request) {
+        secrets.in_request.clear();
+    }
+    Ok(Converted { key, binding, document, secrets })
+}

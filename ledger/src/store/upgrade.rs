@@ -1,0 +1,114 @@
+//! Reading the operations of format 1, and storing them in format 2.
+
+use tokio_postgres::{Row, types::Type};
+use uuid::Uuid;
+
+use super::{Store, param, records::records, snapshot::parse, staging::without_columns};
+use crate::{
+    Error,
+    json::to_json,
+    rules::binding::{Binding, Secrets},
+};
+
+const BATCH_ROWS: i64 = 2000;
+const BATCH_BYTES: i64 = 16 << 20;
+
+/// An operation as format 1 stored it.
+#[expect(dead_code, reason = "the conversions read what they need")]
+pub(crate) struct OldOperation {
+    pub(crate) key: Uuid,
+    pub(crate) binding: Binding,
+    pub(crate) document: String,
+    /// The purchase that passed its natural key on, or the nil key for the first. None if it holds no key.
+    pub(crate) follows: Option<Uuid>,
+    /// These three are missing if they were pruned, or cannot be opened.
+    pub(crate) secrets: Option<Secrets>,
+    pub(crate) request: Option<Vec<u8>>,
+    pub(crate) result: Option<Vec<u8>>,
+}
+
+/// What format 2 holds differently. It is stored as the SQL type `converted`.
+pub(crate) struct Converted {
+    pub(crate) key: Uuid,
+    pub(crate) binding: Binding,
+    pub(crate) document: String,
+    /// None keeps the sealed value as it is.
+    pub(crate) secrets: Option<Secrets>,
+}
+
+impl Store {
+    /// How many operations have been converted, and how many there are in all.
+    pub(crate) async fn upgrade_progress(&self) -> Result<(u64, u64), Error> {
+        let mut connection = self.db.connection().await?;
+        let transaction = self.db.begin_migrating(&mut connection).await?;
+        if !self.db.is_upgrading(&transaction).await? {
+            return Ok((0, 0));
+        }
+        let sql = "select (select count(*) from operations), (select count(*) from format_1_operations)";
+        let row = transaction.query_typed(sql, &[]).await?.swap_remove(0);
+        Ok((row.get::<_, i64>(0).unsigned_abs(), row.get::<_, i64>(1).unsigned_abs()))
+    }
+
+    /// Converts the next operations in one transaction, and returns how many. When none is left, it drops
+    /// format 1's tables, which opens the schema for use.
+    pub(crate) async fn upgrade_batch(
+        &self,
+        convert: impl Fn(OldOperation) -> Result<Converted, Error>,
+    ) -> Result<u64, Error> {
+        let mut connection = self.db.connection().await?;
+        let transaction = self.db.begin_migrating(&mut connection).await?;
+        if !self.db.is_upgrading(&transaction).await? {
+            return Ok(0);
+        }
+        // Batches are stored in the order of their keys, so the last key stored is where to go on from.
+        let sql = "select * from (
+                       select *, sum(size) over (order by key rows unbounded preceding) - size as before
+                       from (select o.key, o.binding, o.follows, o.secrets, o.request, s.document, s.result,
+                                    coalesce(length(o.request), 0) + coalesce(length(s.result), 0) as size
+                             from format_1_operations o, lateral (select * from format_1_states s where s.key = o.key offset 0) s
+                             where o.key > coalesce((select key from operations order by key desc limit 1), $3)
+                             order by o.key limit $1) page) page
+                   where before < $2";
+        let start = Uuid::nil();
+        let params =
+            [param(&BATCH_ROWS, Type::INT8), param(&BATCH_BYTES, Type::INT8), param(&start, Type::UUID)];
+        let rows = transaction.query_typed(sql, &params).await?;
+        let batch: Vec<_> =
+            rows.iter().map(|row| convert(self.old_operation(row)?)).collect::<Result<_, _>>()?;
+        if batch.is_empty() {
+            transaction.batch_execute("select finish_upgrade()").await?;
+        } else {
+            let batch = records(batch.iter().map(|it| (self, it)).collect(), |(store, it), row| {
+                let seal =
+                    |column, json: String| store.vault.seal(it.key.as_bytes(), column, json.as_bytes());
+                let in_request = it.secrets.as_ref().map(|all| &all.in_request).filter(|all| !all.is_empty());
+                row.put(it.key).put(&it.binding.principal).put(it.binding.account_id());
+                row.put(without_columns(&it.binding)).put(&it.document);
+                row.put(it.secrets.as_ref().map(|secrets| seal("secrets", to_json(secrets))));
+                row.put(in_request.map(|all| seal("request_secrets", to_json(all))));
+            });
+            transaction.query_typed("select upgrade_operations($1)", &[(&*batch, Type::UNKNOWN)]).await?;
+        }
+        transaction.commit().await?;
+        Ok(rows.len() as u64)
+    }
+
+    fn old_operation(&self, row: &Row) -> Result<OldOperation, Error> {
+        let key: Uuid = row.get("key");
+        let open = |column: &str| {
+            let opened = self.vault.open(key.as_bytes(), column, row.get::<_, Option<&[u8]>>(column)?);
+            opened.inspect_err(|error| tracing::warn!(%key, %error, "it is carried over as it is")).ok()
+        };
+        let damaged =
+            |_| Error::Unreadable(format!("the binding of {key} in format_1_operations is damaged"));
+        Ok(OldOperation {
+            key,
+            binding: parse(row.get::<_, &str>("binding").as_bytes()).map_err(damaged)?,
+            document: row.get("document"),
+            follows: row.get("follows"),
+            secrets: open("secrets").and_then(|json| parse(&json).ok()),
+            request: open("request"),
+            result: open("result"),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+-- Carrying format 1's operations over. `migrate` calls `upgrade_operations` with one batch after another, in
+-- the order of their keys, and then `finish_upgrade`. Until then no process uses the schema.
+-- History stays in its table, whose rows have not changed.
+
+-- What the ledger has worked out for one operation. All else is copied. Null `secrets` keeps the old ones.
+create type converted as (
+    key uuid, principal text, account text, binding text, document text, secrets bytea, request_secrets bytea);
+
+create function upgrade_operations(batch converted[]) returns void
+language plpgsql
+set search_path from current
+set enable_hashjoin = off
+set enable_mergejoin = off
+set jit = off
+as $$
+begin
+    insert into operations (key, created_at, tenant, id, principal, seller, tool, account, natural_key,
+                            purchase_order_ref, follows, contested, request_key_digest, binding,
+                            secrets, request, request_secrets)
+    select o.key, o.created_at, o.tenant, o.id, c.principal, o.seller, s.tool, c.account, o.natural_key,
+           o.purchase_order_ref, o.follows, o.contested, o.request_key_digest, c.binding,
+           coalesce(c.secrets, o.secrets), o.request, c.request_secrets
+    from unnest(batch) c join format_1_operations o using (key) join format_1_states s using (key);
+
+    insert into open_operations (key, due_at, version, disputed, tenant, principal, seller, tool, account, state,
+                                 media_buy_id, document, continuation)
+    select s.key, s.due_at, s.version, s.disputed, s.tenant, c.principal, s.seller, s.tool, c.account, s.state,
+           s.media_buy_id, c.document, s.continuation
+    from unnest(batch) c join format_1_states s using (key) where s.settled_at is null;
+
+    insert into settlements (key, settled_at, due_at, version, facet, disputed, tenant, seller, tool, state,
+                             media_buy_id, document, continuation, result, latest)
+    select s.key, s.settled_at, s.due_at, s.version,
+           add_facet(s.tenant, c.principal, s.seller, s.tool, c.account, s.state),
+           s.disputed, s.tenant, s.seller, s.tool, s.state, s.media_buy_id, c.document, s.continuation, s.result, s.latest
+    from unnest(batch) c join format_1_states s using (key) where s.settled_at is not null;
+end
+$$;
+
+create function finish_upgrade() returns void
+language plpgsql
+set search_path from current
+as $$
+begin
+    if (select count(*) from format_1_operations) <> (select count(*) from operations) then
+        raise 'an operation in format_1_operations has no row in format_1_states: restore it, or delete the operation';
+    end if;
+    drop table format_1_operations, format_1_states;
+    drop function upgrade_operations, finish_upgrade;
+    drop type converted;
+end
+$$;
