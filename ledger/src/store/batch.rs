@@ -136,3 +136,122 @@ async fn run<J: Job>(db: &Database, jobs: Vec<J>, answers: Vec<Answer<J>>) {
         Err(error) => answers.into_iter().for_each(|answer| drop(answer.send(Err(error.clone())))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use futures_util::FutureExt;
+    use tokio::sync::Semaphore;
+
+    use super::*;
+
+    /// Stands in for the server: it notes each batch, and holds it until it is let through.
+    struct Server {
+        batches: Mutex<Vec<Vec<u8>>>,
+        gate: Semaphore,
+        /// What the next batches that hold job 0 fail with.
+        failures: Mutex<Vec<Error>>,
+    }
+
+    struct Numbered {
+        server: Arc<Server>,
+        number: u8,
+        operation: u8,
+        bytes: usize,
+    }
+
+    impl Job for Numbered {
+        type Output = u8;
+
+        fn exclusive(&self) -> impl Iterator<Item = Uuid> {
+            std::iter::once(Uuid::from_u128(self.operation.into()))
+        }
+
+        fn bytes(&self) -> usize {
+            self.bytes
+        }
+
+        async fn run(_: &Database, jobs: &[Self]) -> Result<Vec<u8>, Error> {
+            let (server, numbers) = (&jobs[0].server, jobs.iter().map(|job| job.number).collect::<Vec<_>>());
+            server.batches.lock().unwrap().push(numbers.clone());
+            drop(server.gate.acquire().await);
+            let failure = numbers.contains(&0).then(|| server.failures.lock().unwrap().pop());
+            failure.flatten().map_or(Ok(numbers), Err)
+        }
+    }
+
+    struct Rig(Arc<Server>, Batcher<Numbered>);
+
+    impl Rig {
+        fn new(is_open: bool, failures: Vec<Error>) -> Self {
+            let gate = Semaphore::new(if is_open { MAX_JOBS } else { 0 });
+            let db = Database::new("postgres://unused/unused", "unused", 1, Vec::new(), Default::default());
+            let server = Server { batches: Mutex::default(), gate, failures: Mutex::new(failures) };
+            Self(Arc::new(server), Batcher::start(Arc::new(db.unwrap())))
+        }
+
+        /// Queues jobs, each as its number, operation and size, before the batcher can run.
+        async fn submit(&self, jobs: &[(u8, u8, usize)]) -> Vec<Option<u8>> {
+            let submit = |&(number, operation, bytes)| {
+                self.1.submit(Numbered { server: self.0.clone(), number, operation, bytes }).map(Result::ok)
+            };
+            join_all(jobs.iter().map(submit)).await
+        }
+
+        fn batches(&self) -> Vec<Vec<u8>> {
+            self.0.batches.lock().unwrap().clone()
+        }
+    }
+
+    #[tokio::test]
+    async fn jobs_share_a_batch_unless_they_are_for_one_operation_or_too_large() {
+        let rig = Rig::new(true, Vec::new());
+        let answers = rig.submit(&[(1, 1, 1), (2, 1, 1), (3, 3, 2 * MAX_BYTES), (4, 4, 1), (5, 1, 1)]).await;
+        assert_eq!(answers, [1, 2, 3, 4, 5].map(Some));
+        assert_eq!(rig.batches(), [vec![1, 4], vec![2], vec![3], vec![5]]);
+    }
+
+    #[tokio::test]
+    async fn a_job_that_the_server_refuses_fails_no_neighbour() {
+        let rig = Rig::new(true, vec![Error::Database(String::new()); 2]);
+        assert_eq!(rig.submit(&[(1, 1, 0), (0, 0, 0), (2, 2, 0)]).await, [Some(1), None, Some(2)]);
+        assert_eq!(rig.batches(), [vec![1, 0, 2], vec![1], vec![0], vec![2]]);
+    }
+
+    #[tokio::test]
+    async fn a_job_that_loses_a_race_is_tried_again_but_not_for_ever() {
+        for (losses, jobs, answer) in [(1, 1, Some(0)), (2, 2, Some(0)), (9, 2, None)] {
+            let rig = Rig::new(true, vec![Error::Contended(String::new()); losses]);
+            assert_eq!(rig.submit(&[(0, 0, 0), (1, 1, 0)][..jobs]).await[0], answer);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_batch_that_may_have_been_committed_is_never_repeated() {
+        let rig = Rig::new(true, vec![Error::Unavailable(String::new())]);
+        assert_eq!(rig.submit(&[(0, 0, 0), (1, 1, 0)]).await, [None, None]);
+        assert_eq!(rig.batches().len(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_job_whose_caller_gave_up_while_it_waited_is_not_run() {
+        let rig = Rig::new(true, Vec::new());
+        assert!(rig.submit(&[(1, 1, 0)]).now_or_never().is_none());
+        rig.submit(&[(2, 2, 0)]).await;
+        assert_eq!(rig.batches(), [[2]]);
+    }
+
+    #[tokio::test]
+    async fn a_stuck_batch_does_not_hold_up_the_next() {
+        let rig = Rig::new(false, Vec::new());
+        let opener = async {
+            while rig.batches().len() < 2 {
+                sleep(PATIENCE).await;
+            }
+            rig.0.gate.add_permits(2);
+        };
+        let both = async { tokio::join!(rig.submit(&[(1, 1, 0), (2, 1, 0)]), opener).0 };
+        assert_eq!(tokio::time::timeout(Duration::from_secs(60), both).await.unwrap(), [Some(1), Some(2)]);
+    }
+}
