@@ -12,21 +12,17 @@ select encode(substr(result, 1, 5), 'hex') from format_1_states where result is 
 
 -- Records the first of a process's keys, before it seals anything. If the process lacks a recorded key,
 -- nothing is recorded and those keys are returned.
-create function record_ledger_key(configured text[], out missing text[], out is_committed boolean)
+create function record_ledger_key(configured text[], out missing text[])
 language plpgsql
 set search_path from current
-set lock_timeout = '1s'
 as $$
 begin
     -- Two processes with different keys may both have found the table empty.
-    if not exists (select from ledger_keys where fingerprint = configured[1]) then
-        perform commit_synchronously(), pg_advisory_xact_lock('ledger_keys'::regclass::oid::bigint);
-    end if;
+    perform commit_synchronously(), pg_advisory_xact_lock('ledger_keys'::regclass::oid::bigint);
     missing := array(select fingerprint from ledger_keys where fingerprint <> all (configured));
     if missing = '{}' then
         insert into ledger_keys (fingerprint) values (configured[1]) on conflict do nothing;
     end if;
-    is_committed := exists (select from ledger_keys where fingerprint = configured[1] and added_at <> now());
 end
 $$;
 

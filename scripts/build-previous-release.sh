@@ -12,7 +12,7 @@ if [ ! -x "$folder/adcp-ledger" ]; then
     # It starts from a copy of the dependencies that are built already, and overwrites nothing of this release.
     mkdir -p "$source/target/debug" "$folder"
     for part in .fingerprint build deps; do
-        [ ! -d "target/debug/$part" ] || tar -c -C target/debug --exclude '*adcp?ledger*' --exclude 'e2e-*' "$part" |
+        [ ! -d "target/debug/$part" ] || tar -c -C target/debug --exclude '*adcp?ledger*' --exclude 'e2e-*' --exclude '*.rcgu.o' "$part" |
             tar -x -C "$source/target/debug"
     done
     # An example is built too, so that the dependencies have the features that they were built with.

@@ -120,7 +120,7 @@ impl Admin<'_> {
                 "Run `adcp-ledger migrate`.",
             ),
             Err(error @ Error::MissingKey(_)) => {
-                Finding::failure("ledger keys", error, "Give every process the same database.keys.")
+                Finding::failure("ledger keys", error, "Put that key in database.keys. To be rid of it, put it after the first and run `adcp-ledger keys reseal`.")
             }
             Err(error @ Error::Contended(_)) => {
                 Finding::failure("writes", error, "Give the database more disk or memory.")

@@ -80,11 +80,14 @@ impl Database {
     pub(super) async fn record_key(&self, within: Within<'_, '_>) -> Result<(), Error> {
         if !self.readiness.is_key_recorded.load(Relaxed) {
             let params = [param(&self.key_fingerprints, Type::TEXT_ARRAY)];
-            let sql = "select * from @.record_ledger_key($1)";
-            let row = Box::pin(self.query_within(within, sql, &params)).await?.swap_remove(0);
-            self.refuse(row.get("missing"))?;
-            // A host may yet roll its transaction back.
-            self.readiness.is_key_recorded.fetch_or(within.is_none() || row.get("is_committed"), Relaxed);
+            let sql = "select bool_and(fingerprint = ($1)[1]) is true from @.ledger_keys";
+            if !Box::pin(self.query_within(within, sql, &params)).await?[0].get::<_, bool>(0) {
+                // Not in the host's transaction, which would keep every other writer waiting, and may roll back.
+                self.refuse(
+                    Box::pin(self.query("select @.record_ledger_key($1)", &params)).await?[0].get(0),
+                )?;
+            }
+            self.readiness.is_key_recorded.store(true, Relaxed);
         }
         Ok(())
     }

@@ -167,7 +167,7 @@ async fn after_a_reseal_the_old_key_can_go() {
     deployment.submit("sync-1", &[]).await.succeeds();
     let old = std::mem::replace(&mut deployment.keys, vec![LedgerKey::generate()]);
     deployment.save();
-    deployment.run(&["show", "sync-1"]).await.exits(1).says("not configured");
+    deployment.run(&["show", "sync-1"]).await.exits(2).says("not in database.keys");
     deployment.run(&["doctor"]).await.exits(1).says("keys reseal");
     deployment.keys.extend(old);
     deployment.save();
