@@ -37,6 +37,18 @@ impl Database {
         }
         Ok(Self { ledger, directory, private })
     }
+
+    /// Stores the configuration's named streams that are new, so that they miss none of this process's
+    /// events even if no worker has started yet. If the database is away, this goes on in the background.
+    pub async fn feed_streams(&self, config: &Config) {
+        let (ledger, subscriptions) = (self.ledger.clone(), config.subscriptions());
+        let stored = tokio::spawn(async move {
+            while ledger.events().subscribe_if_new(&subscriptions).await.is_err() {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        });
+        drop(tokio::time::timeout(Duration::from_secs(2), stored).await);
+    }
 }
 
 /// An open ledger and a principal.
@@ -67,6 +79,9 @@ impl Session {
         let (principal, operator) = choose(config.principals(), global.principal.as_deref())?;
         let signers = if calls { config.signing_keys()? } else { Vec::new() };
         let database = Database::open(&config, Keys::Needed, signers.first()).await?;
+        if calls {
+            database.feed_streams(&config).await;
+        }
         let (ledger, tenant) = (database.ledger.clone(), global.tenant.clone());
         Ok(Self { config, ledger, principal, operator, tenant, _database: database })
     }

@@ -263,41 +263,6 @@ begin
 end
 $$;
 
--- The size and age of the outbox, as JSON. It has no index by age: its oldest event is among the first
--- by sequence or by due time.
-create function outbox_summary(only_tenants text[], cap integer) returns json
-language plpgsql stable
-set search_path from current
-set plan_cache_mode = force_generic_plan
-set enable_seqscan = off
-set enable_hashjoin = off
-set enable_mergejoin = off
-set enable_bitmapscan = off
-set jit = off
-as $$
-begin
-    return (
-    with recursive names as (
-        select r.last, (select min(o.tenant) from outbox o where o.tenant between r.first and r.last) as tenant
-        from tenant_ranges(only_tenants) r
-        union all
-        select n.last, (select min(o.tenant) from outbox o where o.tenant > n.tenant and o.tenant <= n.last)
-        from names n where n.tenant is not null),
-    outbox_of as (
-        select (select count(*) from (select from outbox o where o.tenant = t.tenant and o.due_at is not null limit cap) l) as waiting,
-               (select count(*) from (select from outbox o where o.tenant = t.tenant and o.due_at is null limit cap) l) as dead,
-               (select min(l.created_at)
-                from ((select o.created_at, o.due_at from outbox o where o.tenant = t.tenant order by o.seq limit 200)
-                      union all
-                      (select o.created_at, o.due_at from outbox o where o.tenant = t.tenant and o.due_at is not null
-                       order by o.due_at limit 50)) l
-                where l.due_at is not null) as oldest
-        from names t where t.tenant is not null)
-    select json_build_object('waiting', coalesce(sum(waiting), 0), 'dead', coalesce(sum(dead), 0), 'oldest', min(oldest))
-    from outbox_of);
-end
-$$;
-
 -- What is open, late, disputed or unpublished, as JSON. No one facet's count goes past `cap`.
 create function overview(only_tenants text[], cap integer) returns text
 language plpgsql stable
@@ -366,7 +331,9 @@ begin
             select json_build_object('hour', h.hour, 'completed', h.completed, 'without_effect', h.without_effect)
             from tally h where h.hour is not null
             order by h.hour),
-        'outbox', outbox_summary(only_tenants, cap),
+        'outbox', (select json_build_object('waiting', coalesce(sum(o.waiting), 0), 'dead', coalesce(sum(o.dead), 0),
+                                            'oldest', min(o.oldest))
+                   from outbox_summary(only_tenants, cap) o),
         'key_moves', array(
             select json_build_object('tenant', k.tenant, 'seller', k.seller, 'from', k.moved_from, 'to', k.location,
                                      'at', min(k.first_seen_at))

@@ -250,9 +250,8 @@ begin
         end if;
     end loop;
 
-    insert into outbox (created_at, due_at, tenant, id, type, subject, body)
-    select now(), now(), of_tenant, e.id, e.type, e.media_buy_id, e.body
-    from unnest(events) e where e.media_buy_id = any (recorded);
+    perform add_events(array(select (of_tenant, null, e.id, e.type, e.media_buy_id, e.body)::new_event
+                             from unnest(events) e where e.media_buy_id = any (recorded)));
     return recorded;
 end
 $$;

@@ -205,9 +205,8 @@ begin
     end if;
 
     if events is not null then
-        insert into outbox (created_at, due_at, tenant, id, type, subject, body)
-        select started, started, e.tenant, e.id, e.type, e.subject, e.body
-        from unnest(events) e where e.key <> all (refused);
+        perform add_events(array(select (e.tenant, e.stream, e.id, e.type, e.subject, e.body)::new_event
+                                 from unnest(events) e where e.key <> all (refused)));
     end if;
 
     if buys is not null then

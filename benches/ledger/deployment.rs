@@ -294,7 +294,8 @@ impl Deployment<'_> {
         // Only the newest are looked at: a scan through unvacuumed rows would put the check's cost on the clock.
         let unacknowledged = format!(
             "select count(*) from (select from @.outbox
-                                   where tenant = '{TENANT}' and seq > (select last_value from @.outbox_seq_seq) - 5000
+                                   where queue = '{TENANT} default' and state = 'new'
+                                     and seq > (select last_value from @.outbox_seq_seq) - 5000
                                    order by seq desc limit 1) newest"
         );
         while self.number(&unacknowledged).await? > 0 {

@@ -12,8 +12,10 @@ use crate::{
 };
 
 pub async fn migrate(global: &Global, out: &Output) -> anyhow::Result<Exit> {
-    let database = Database::open(&Config::load(&global.config)?, Keys::Optional, None).await?;
+    let config = Config::load(&global.config)?;
+    let database = Database::open(&config, Keys::Optional, None).await?;
     let applied = crate::migrate::migrate(&database.ledger).await?;
+    database.feed_streams(&config).await;
     let sentence = match applied {
         0 => "The schema is up to date.".into(),
         _ => format!("Applied {}. The schema is up to date.", count(applied as u64, "migration")),

@@ -1,14 +1,13 @@
-//! `list` and `outbox`.
+//! `list`.
 
-use adcp_ledger_core::{Error, Filter, OperationView, OutboxItem, State};
+use adcp_ledger_core::{Filter, OperationView, State};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
-use serde_json::json;
 
 use crate::{
     args::Global,
     exit::Exit,
-    output::{Cell, Output, Paging, Row, Style, count, state_style, time},
+    output::{Cell, Output, Paging, Row, Style, state_style, time},
     session::Session,
 };
 
@@ -51,23 +50,6 @@ pub struct List {
     paging: Paging,
 }
 
-#[derive(clap::Subcommand)]
-pub enum Outbox {
-    /// List the events that no consumer has acknowledged
-    List {
-        /// Only those that wait for a person to retry them
-        #[arg(long)]
-        dead: bool,
-        #[command(flatten)]
-        paging: Paging,
-    },
-    /// Deliver dead events again
-    Retry {
-        /// One event, dead or waiting [default: every dead one]
-        event_id: Option<String>,
-    },
-}
-
 fn state_parser() -> impl TypedValueParser<Value = State> {
     PossibleValuesParser::new(State::ALL.map(State::as_str))
         .try_map(|name| State::parse(&name).ok_or("unknown"))
@@ -106,36 +88,6 @@ impl List {
     }
 }
 
-impl Outbox {
-    pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
-        let session = Session::open(global).await?;
-        match self {
-            Self::List { dead, paging } => {
-                let tenants = session.tenants()?;
-                let fetch = async |cursor: Option<String>, limit| {
-                    let after = cursor.map(|cursor| cursor.parse()).transpose();
-                    let after =
-                        after.map_err(|_| Error::invalid("/cursor", "is not a cursor of this list"))?;
-                    let mut items = session.ledger.outbox(&tenants, dead, after, limit + 1).await?;
-                    let next = (items.len() > limit).then(|| items[limit - 1].seq.to_string());
-                    items.truncate(limit);
-                    Ok((items, next))
-                };
-                paging.print(out, fetch).await?;
-            }
-            Self::Retry { event_id } => {
-                let retried = session.ledger.retry_events(&session.operator()?, event_id.as_deref()).await?;
-                let sentence = format!("{} will be delivered again.", count(retried, "event"));
-                out.either(&json!({ "retried": retried }), sentence)?;
-                if retried == 0 && event_id.is_some() {
-                    return Ok(Exit::Denied);
-                }
-            }
-        }
-        Ok(Exit::Success)
-    }
-}
-
 impl Row for OperationView {
     const NAME: &str = "operations";
     const HEADINGS: &[&str] =
@@ -155,23 +107,5 @@ impl Row for OperationView {
         let names = [&self.tenant, &self.seller, &self.tool, &self.natural_key].map(Cell::from);
         let rest = [Cell::maybe(self.media_buy_id.as_ref()), time(self.created_at).into()];
         [(&self.id).into(), state].into_iter().chain(names).chain(rest).collect()
-    }
-}
-
-impl Row for OutboxItem {
-    const NAME: &str = "waiting or dead events";
-    const HEADINGS: &[&str] = &["EVENT", "TYPE", "CREATED", "ATTEMPTS", "DUE", "LAST ERROR"];
-    const COLUMNS: &[&str] =
-        &["id", "tenant", "type", "subject", "attempts", "dead", "created_at", "due_at", "last_error"];
-
-    fn cells(&self) -> Vec<Cell> {
-        vec![
-            (&self.id).into(),
-            (&self.kind).into(),
-            time(self.created_at).into(),
-            self.attempts.to_string().into(),
-            self.due_at.map_or(Cell::styled(Style::Red, "dead"), |at| time(at).into()),
-            Cell::maybe(self.last_error.as_ref()),
-        ]
     }
 }

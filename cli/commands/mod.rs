@@ -9,6 +9,7 @@ mod init;
 mod listing;
 mod media_buys;
 mod money;
+mod outbox;
 mod sandbox;
 mod serve;
 mod submit;
@@ -65,7 +66,7 @@ pub enum Command {
     Cancel(actions::Cancel),
     /// Waiting and dead events
     #[command(subcommand)]
-    Outbox(listing::Outbox),
+    Outbox(outbox::Outbox),
     /// List media buys, or show one with its writes
     MediaBuys(media_buys::MediaBuys),
     /// List the limits, with what is used and what is left

@@ -6,6 +6,7 @@ use adcp_ledger_core::{Directory, Error, Ledger};
 use adcp_ledger_gateway::Gateway;
 use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::signing::SigningKey;
+use adcp_ledger_worker::{Streams, Worker};
 use anyhow::Context;
 use axum::Router;
 use tokio::{
@@ -60,7 +61,11 @@ impl Serve {
         let mut signer = self.check_secrets(&config)?;
         let database = Database::open(&config, Keys::Needed, signer.as_ref()).await?;
         let shutdown = CancellationToken::new();
-        let mut roles = self.start(&config, &database, &shutdown).await?;
+        let worker =
+            self.role.contains(&Role::Worker).then(|| config.worker(database.ledger.clone())).transpose()?;
+        let streams = worker.as_ref().map(Worker::streams);
+        database.feed_streams(&config).await;
+        let mut roles = self.start(&config, &database, worker, &shutdown).await?;
         if let Some(server) = &database.private {
             roles.spawn(keep_alive(server.clone(), shutdown.clone()));
         }
@@ -76,16 +81,13 @@ impl Serve {
                     tracing::error!("a role has stopped by itself");
                     break Exit::Failure;
                 }
-                _ = hangup.recv() => {
-                    let fresh = Config::load(&global.config);
-                    match fresh.and_then(|fresh| Ok((self.install(&fresh, &database.directory)?, fresh))) {
-                        Ok(installed) => {
-                            (signer, config) = installed;
-                            tracing::info!("reloaded principals and sellers");
-                        }
-                        Err(error) => tracing::error!(%error, "the reload failed, so the old principals and sellers stay"),
+                _ = hangup.recv() => match self.reload(global, &database, streams.as_ref()).await {
+                    Ok(installed) => {
+                        (signer, config) = installed;
+                        tracing::info!("reloaded principals and sellers, and sinks");
                     }
-                }
+                    Err(error) => tracing::error!(%error, "the reload failed, so the old configuration stays"),
+                },
                 _ = reread.tick(), if signer.is_some() => {
                     let public = |key: Option<&Arc<SigningKey>>| key.map(|key| key.public_jwk());
                     if config.signing_keys().is_ok_and(|keys| public(keys.first()) != public(signer.as_ref()))
@@ -123,6 +125,23 @@ impl Serve {
         Ok(if calls_sellers { config.signing_keys()?.into_iter().next() } else { None })
     }
 
+    /// Reads the file again, and takes all that can change or, if any of it is wrong, none.
+    async fn reload(
+        &self,
+        global: &Global,
+        database: &Database,
+        streams: Option<&Streams>,
+    ) -> Result<(Option<Arc<SigningKey>>, Config), Error> {
+        let config = Config::load(&global.config)?;
+        let fresh = streams.map(|_| config.streams()).transpose()?;
+        let signer = self.install(&config, &database.directory)?;
+        database.feed_streams(&config).await;
+        if let Some((streams, fresh)) = streams.zip(fresh) {
+            streams.replace(fresh);
+        }
+        Ok((signer, config))
+    }
+
     fn install(&self, config: &Config, directory: &Directory) -> Result<Option<Arc<SigningKey>>, Error> {
         let signer = self.check_secrets(config)?;
         directory.replace(config.principals(), config.sellers(signer.as_ref())?)?;
@@ -135,9 +154,9 @@ impl Serve {
         &self,
         config: &Config,
         Database { ledger, directory, .. }: &Database,
+        worker: Option<Worker>,
         shutdown: &CancellationToken,
     ) -> anyhow::Result<JoinSet<()>> {
-        let worker = self.role.contains(&Role::Worker).then(|| config.worker(ledger.clone())).transpose()?;
         let mut listeners = Vec::new();
         if self.role.contains(&Role::Api) {
             let router = adcp_ledger_api::router(ledger.clone(), directory.clone(), shutdown.clone());

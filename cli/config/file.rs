@@ -19,7 +19,7 @@ pub struct File {
     pub allow_http: bool,
     pub tenants: Option<Spanned<TenantList>>,
     pub database: Database,
-    pub api: Listener,
+    pub api: Api,
     pub receiver: Option<Receiver>,
     pub metrics: Listener,
     pub worker: Worker,
@@ -44,6 +44,13 @@ pub struct Database {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Listener {
     pub listen: Option<Listen>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Api {
+    pub listen: Option<Listen>,
+    pub public_url: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -131,6 +138,8 @@ pub struct OAuth {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[sinks]] table")]
 pub struct Sink {
+    pub name: Option<Spanned<String>>,
+    pub types: Option<Spanned<Vec<Spanned<String>>>>,
     pub tenant: Spanned<TenantList>,
     pub kind: Spanned<SinkKind>,
     pub url: Option<Spanned<Secret>>,
@@ -146,6 +155,7 @@ pub enum SinkKind {
     Http,
     Nats,
     Postgres,
+    Slack,
 }
 
 impl File {

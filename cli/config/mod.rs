@@ -50,6 +50,7 @@ impl Config {
         config.check_database()?;
         config.public_url()?;
         config.check_tenants()?;
+        config.api_public_url()?;
         config.check_directory()?;
         config.limits()?;
         config.check_sinks()?;
@@ -59,6 +60,11 @@ impl Config {
     /// Where the API listens.
     pub fn api_address(&self) -> SocketAddr {
         self.file.api.listen.map_or((LOOPBACK, 8420).into(), |listen| listen.0)
+    }
+
+    /// Where people and agents reach the API.
+    pub fn api_public_url(&self) -> Result<Option<Url>, Error> {
+        self.file.api.public_url.as_ref().map(|url| self.url(url, None)).transpose()
     }
 
     /// Whether the file has a `[receiver]` at all.

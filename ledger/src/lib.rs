@@ -56,7 +56,10 @@ pub use self::{
     admin::prune::Chore,
     admin::upgrade::Progress,
     error::Error,
-    events::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Event, EventLease, EventQueue, EventTable, OutboxItem},
+    events::{
+        Claim, DEFAULT_MAX_EVENT_ATTEMPTS, DEFAULT_STREAM, EVENT_TYPES, Event, EventLease, EventTable,
+        Events, OutboxFilter, OutboxItem, Subscription,
+    },
     ledger::{CallbackLimits, Ledger, Options},
     media_buys::{MediaBuy, MediaBuyPage, MediaBuyWrite, PackageBudget, WatchBatch},
     money::{Allowance, Finances, LimitUsage, Report, ReportItem},
@@ -79,5 +82,8 @@ pub use self::{
     sellers::access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},
     sellers::directory::{Directory, Principal, Tenants},
     store::Wake,
+    store::outbox::Retry,
     store::vault::LedgerKey,
 };
+#[doc(hidden)]
+pub use self::{events::EventQueue, store::outbox::QueueName};

@@ -4,6 +4,8 @@ mod kills;
 mod leases;
 #[cfg(feature = "nats")]
 mod nats;
+mod notifications;
+mod streams;
 
 use std::{
     collections::HashSet,
@@ -12,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_core::{Caller, OutboxItem, Role, Tenants};
+use adcp_ledger_core::{Caller, OutboxFilter, OutboxItem, Role, Tenants};
 use adcp_ledger_sandbox::Sink as Endpoint;
 use adcp_ledger_worker::{Batch, CancellationToken, HttpSink, PostgresSink, Sink, SinkError, Worker};
 use async_trait::async_trait;
@@ -56,7 +58,7 @@ fn http(endpoint: &Endpoint) -> HttpSink {
 }
 
 async fn outbox(world: &World) -> Vec<OutboxItem> {
-    world.ledger.outbox(&Tenants::All, false, None, 1000).await.unwrap()
+    world.ledger.events().list(&Tenants::All, &OutboxFilter::default(), 1000).await.unwrap()
 }
 
 async fn outbox_until(world: &World, holds: impl Fn(&[OutboxItem]) -> bool) -> Vec<OutboxItem> {
@@ -91,13 +93,26 @@ async fn case_23_an_event_refused_for_ever_backs_off_and_dies_while_the_others_f
     let waits: Vec<_> =
         times.lock().unwrap().windows(2).map(|pair| (pair[1] - pair[0]).as_millis()).collect();
     assert!(matches!(waits[..], [(900..), (1800..)]), "{waits:?}");
-    assert_eq!(world.ledger.outbox(&Tenants::one(TENANT), true, None, 10).await.unwrap().len(), 1);
+    assert_eq!(
+        world
+            .ledger
+            .events()
+            .list(
+                &Tenants::one(TENANT),
+                &OutboxFilter { dead: Some(true), after_seq: None, stream: None },
+                10
+            )
+            .await
+            .unwrap()
+            .len(),
+        1
+    );
 
     endpoint.resume();
     let rival = Caller::new("rival", "globex", Role::Operator);
-    assert_eq!(world.ledger.retry_events(&world.buyer, None).await.unwrap_err().code(), "forbidden");
-    assert_eq!(world.ledger.retry_events(&rival, Some(&dead.id)).await.unwrap(), 0);
-    assert_eq!(world.ledger.retry_events(&world.operator, None).await.unwrap(), 1);
+    assert_eq!(world.ledger.events().retry(&world.buyer, None, None).await.unwrap_err().code(), "forbidden");
+    assert_eq!(world.ledger.events().retry(&rival, None, Some(&dead.id)).await.unwrap(), 0);
+    assert_eq!(world.ledger.events().retry(&world.operator, None, None).await.unwrap(), 1);
     endpoint.wait_for(|request| request.json["id"] == dead.id).await;
     outbox_until(&world, <[_]>::is_empty).await;
 }
@@ -128,7 +143,9 @@ async fn one_tenants_dead_sink_delays_no_other_even_when_they_share_it() {
     until("the dead sink to fill its lane", || sink.0.lock().unwrap().len() > 1500).await;
 
     world.buy("sync-1").await;
-    let ours = async || world.ledger.outbox(&Tenants::one(TENANT), false, None, 1).await.unwrap();
+    let ours = async || {
+        world.ledger.events().list(&Tenants::one(TENANT), &OutboxFilter::default(), 1).await.unwrap()
+    };
     eventually("the other tenant's event", async || ours().await.is_empty().then_some(())).await;
     let offered = sink.0.lock().unwrap();
     assert!(offered.contains(&"acme/sync-1".into()));

@@ -12,23 +12,26 @@
 //! ```
 
 mod due;
+mod lane;
 mod prune;
 mod publish;
 mod schema;
 mod sink;
+mod stream;
 mod trouble;
 mod watch;
 
 use std::sync::Arc;
 
-use adcp_ledger_core::{DEFAULT_MAX_EVENT_ATTEMPTS, Ledger, Tenants};
+use adcp_ledger_core::{DEFAULT_MAX_EVENT_ATTEMPTS, DEFAULT_STREAM, Ledger, Subscription, Tenants};
 pub use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "nats")]
 pub use self::sink::NatsSink;
 pub use self::{
     prune::Retention,
-    sink::{Batch, HttpSink, PostgresSink, Sink, SinkError},
+    sink::{Batch, HttpSink, PostgresSink, Sink, SinkError, SlackSink},
+    stream::{Stream, Streams},
 };
 
 /// How long due work and events may go unnoticed while looking for them is slow.
@@ -37,7 +40,7 @@ const LONGEST_REST: std::time::Duration = std::time::Duration::from_secs(5);
 /// One worker.
 pub struct Worker {
     ledger: Ledger,
-    sinks: Vec<(Tenants, Arc<dyn Sink>)>,
+    streams: Streams,
     max_event_attempts: u32,
     retention: Retention,
 }
@@ -47,21 +50,31 @@ impl Worker {
     pub fn new(ledger: Ledger) -> Self {
         Self {
             ledger,
-            sinks: Vec::new(),
+            streams: Streams::default(),
             max_event_attempts: DEFAULT_MAX_EVENT_ATTEMPTS,
             retention: Retention::default(),
         }
     }
 
-    /// Publishes these tenants' events to `sink`. Where several sinks match a tenant, [`Tenants::pick`] chooses.
+    /// Publishes these tenants' `default` stream to `sink`. Where several sinks match a tenant, [`Tenants::pick`] chooses.
     pub fn sink(self, tenants: Tenants, sink: impl Sink) -> Self {
         self.boxed_sink(tenants, Arc::new(sink))
     }
 
     /// The same, for a sink whose type is chosen at run time.
-    pub fn boxed_sink(mut self, tenants: Tenants, sink: Arc<dyn Sink>) -> Self {
-        self.sinks.push((tenants, sink));
+    pub fn boxed_sink(self, tenants: Tenants, sink: Arc<dyn Sink>) -> Self {
+        self.stream(Stream::of(Subscription { name: DEFAULT_STREAM.into(), tenants, types: None }, sink))
+    }
+
+    /// Publishes a stream, which has its own retries and dead letters.
+    pub fn stream(self, stream: Stream) -> Self {
+        self.streams.add(stream);
         self
+    }
+
+    /// A handle that replaces the streams while the worker runs.
+    pub fn streams(&self) -> Streams {
+        self.streams.clone()
     }
 
     /// How many attempts make a refused event a dead letter. The default lasts about a day.
@@ -83,7 +96,7 @@ impl Worker {
         tokio::join!(
             schema::run(&self.ledger, &shutdown),
             due::run(&self.ledger, &shutdown),
-            publish::run(&self.ledger, &self.sinks, self.max_event_attempts, &shutdown),
+            publish::run(&self.ledger, &self.streams, self.max_event_attempts, &shutdown),
             watch::run(&self.ledger, &shutdown),
             prune::run(&self.ledger, self.retention, &shutdown),
         );

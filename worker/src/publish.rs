@@ -1,214 +1,143 @@
-//! Publishing. Each tenant with due events gets a lane of its own, and a lane keeps many batches in
-//! flight, so neither a dead sink nor a stalled event holds up anything else.
+//! Publishing. Each tenant's stream with due events gets a lane of its own, so a dead sink holds up nothing else.
 
 use std::{
     collections::{HashMap, HashSet},
-    pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use adcp_ledger_core::{Error, Event, Ledger, Tenants, failpoint, pacing::Pacing};
+use adcp_ledger_core::{DEFAULT_STREAM, Ledger, QueueName, Tenants, pacing::Pacing};
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Batch, Sink, SinkError, trouble::Trouble};
+use crate::{
+    Stream, Streams,
+    lane::{LONGEST_PACE, Lane, PACE_PER_EVENT},
+    trouble::Trouble,
+};
 
-const BATCH: usize = 512;
-/// What a lane may have at its sink before it stops claiming.
-const MAX_EVENTS_IN_FLIGHT: usize = 2048;
-const MAX_BYTES_IN_FLIGHT: usize = 8 << 20;
-/// The wait between claims grows with what the last one found, so a lone event is prompt and a flood is batched.
-const PACE_PER_EVENT: Duration = Duration::from_millis(2);
-const LONGEST_PACE: Duration = Duration::from_millis(25);
-/// A sink that is down is offered its backlog at a few hundred events a second.
-const PACE_PER_REFUSAL: Duration = Duration::from_millis(2);
-/// How often a slow batch has its accepted events acknowledged.
-const TICK: Duration = Duration::from_millis(250);
-/// A sink that accepts nothing of a batch for this long is taken to have refused the rest.
-const SINK_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long a batch may go on after shutdown before the rest of it is given back.
-const GRACE: Duration = Duration::from_secs(5);
+/// How often a queue that was passed over is considered again, since the tenants that are served can change.
+const RECONSIDER: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(
-    ledger: &Ledger,
-    sinks: &[(Tenants, Arc<dyn Sink>)],
-    max_attempts: u32,
-    shutdown: &CancellationToken,
-) {
-    if sinks.is_empty() {
-        return;
-    }
-    let (mut lanes, mut busy, mut sinkless) =
-        (JoinSet::new(), HashMap::<_, String>::new(), HashSet::<String>::new());
-    let (mut wake, mut trouble) = (ledger.wake_for_events(), Trouble::default());
-    let mut pacing = Pacing::new(crate::LONGEST_REST);
+/// Publishes until `shutdown`, starting afresh whenever the streams are replaced.
+pub(crate) async fn run(ledger: &Ledger, streams: &Streams, max_attempts: u32, shutdown: &CancellationToken) {
+    let mut changes = streams.watch();
     while !shutdown.is_cancelled() {
-        while let Some(ended) = lanes.try_join_next_with_id() {
-            busy.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
+        let (streams, stop) = (changes.borrow_and_update().clone(), shutdown.child_token());
+        let replaced = async {
+            shutdown.run_until_cancelled(changes.changed()).await;
+            stop.cancel();
+        };
+        let publisher = Publisher { ledger, streams: &streams, max_attempts, stop: &stop };
+        tokio::join!(replaced, publisher.subscribe(), publisher.run());
+    }
+}
+
+struct Publisher<'a> {
+    ledger: &'a Ledger,
+    streams: &'a [Stream],
+    max_attempts: u32,
+    stop: &'a CancellationToken,
+}
+
+impl Publisher<'_> {
+    /// Stores the named streams, so that every process feeds them.
+    async fn subscribe(&self) {
+        let subscriptions: Vec<_> = self.streams.iter().map(|stream| stream.subscription.clone()).collect();
+        let mut trouble = Trouble::default();
+        let insist = async {
+            loop {
+                let stored = self.ledger.events().subscribe(&subscriptions).await;
+                if trouble.or_default("store the named streams", stored.map(|()| true)) {
+                    return;
+                }
+                sleep(Duration::from_millis(250)).await;
+            }
+        };
+        self.stop.run_until_cancelled(insist).await;
+    }
+
+    async fn run(&self) {
+        if self.streams.is_empty() {
+            return;
         }
-        let skipped: Vec<_> = busy.values().chain(&sinkless).map(String::as_str).collect();
-        let started = Instant::now();
-        let due = shutdown.run_until_cancelled(ledger.tenants_with_events(&skipped)).await;
-        if matches!(due, Some(Ok(_))) {
-            pacing.note(started);
-        }
-        let due = trouble.or_default("look for events", due.unwrap_or(Ok(Vec::new())));
-        let pace = if busy.is_empty() && !due.is_empty() { PACE_PER_EVENT } else { LONGEST_PACE };
-        for tenant in due {
-            let Some(sink) = Tenants::pick(sinks.iter().map(|(tenants, sink)| (tenants, sink)), &tenant)
-            else {
-                sinkless.insert(tenant);
-                continue;
-            };
-            let (ledger, sink, shutdown) = (ledger.clone(), sink.clone(), shutdown.clone());
-            let lane =
-                Arc::new(Lane { ledger, tenant: tenant.as_str().into(), sink, max_attempts, shutdown });
-            busy.insert(lanes.spawn(lane.run()).id(), tenant);
-        }
-        shutdown.run_until_cancelled(sleep(pace.max(pacing.left()))).await;
-        // The bell for an event may have rung just before its tenant's lane ended, so an ending is a cue too.
-        tokio::select! {
-            () = wake.wait() => {}
-            Some(ended) = lanes.join_next_with_id() => {
+        let (events, stop) = (self.ledger.events(), self.stop);
+        let (mut lanes, mut busy) = (JoinSet::new(), HashMap::<_, QueueName>::new());
+        let (mut passed_over, mut reconsidered) = (HashSet::<QueueName>::new(), Instant::now());
+        let (mut wake, mut trouble) = (events.wake(), Trouble::default());
+        let mut pacing = Pacing::new(crate::LONGEST_REST);
+        while !stop.is_cancelled() {
+            while let Some(ended) = lanes.try_join_next_with_id() {
                 busy.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
             }
-            () = shutdown.cancelled() => {}
-        }
-    }
-    while lanes.join_next().await.is_some() {}
-}
-
-/// One tenant's way to its sink. It ends when nothing is due and nothing is in flight.
-struct Lane {
-    ledger: Ledger,
-    tenant: Arc<str>,
-    sink: Arc<dyn Sink>,
-    max_attempts: u32,
-    shutdown: CancellationToken,
-}
-
-impl Lane {
-    async fn run(self: Arc<Self>) {
-        let (mut queue, mut wake) = (self.ledger.event_queue(&self.tenant), self.ledger.wake_for_events());
-        let (mut flights, mut loads) = (JoinSet::new(), HashMap::<_, (usize, usize)>::new());
-        let (mut next_claim, mut landed, mut misses) = (Instant::now(), None, None);
-        while !self.shutdown.is_cancelled() {
-            while let Some(flight) = landed.take().or_else(|| flights.try_join_next_with_id()) {
-                let (id, refused) = flight.unwrap_or_else(|panic: tokio::task::JoinError| (panic.id(), 0));
-                loads.remove(&id);
-                next_claim = next_claim.max(Instant::now() + PACE_PER_REFUSAL * refused);
+            if reconsidered.elapsed() > RECONSIDER {
+                passed_over.retain(|queue| self.stream_for(queue).is_err());
+                reconsidered = Instant::now();
             }
-            let (events, bytes) = loads.values().fold((0, 0), |sum, load| (sum.0 + load.0, sum.1 + load.1));
-            if events + BATCH > MAX_EVENTS_IN_FLIGHT || bytes >= MAX_BYTES_IN_FLIGHT {
-                landed = flights.join_next_with_id().await;
-                continue;
+            let skipped: Vec<_> = busy.values().chain(&passed_over).collect();
+            let started = Instant::now();
+            let due = stop.run_until_cancelled(events.due_queues(&skipped)).await;
+            if matches!(due, Some(Ok(_))) {
+                pacing.note(started);
             }
-            if self.shutdown.run_until_cancelled(sleep_until(next_claim)).await.is_none() {
-                break;
-            }
-            match queue.claim(BATCH).await {
-                Ok(claim) if !claim.events.is_empty() => {
-                    misses = Some(0);
-                    let load = (claim.events.len(), claim.events.iter().map(|event| event.body.len()).sum());
-                    if load.0 < BATCH {
-                        next_claim = Instant::now() + LONGEST_PACE.min(PACE_PER_EVENT * load.0 as u32);
-                    }
-                    let batch = Batch::new(self.ledger.clone(), self.tenant.clone(), claim);
-                    loads.insert(flights.spawn(self.clone().deliver(batch)).id(), load);
-                }
-                // Events that are due but locked must not be looked for in a tight loop.
-                Ok(_) if misses.is_none() => return sleep(LONGEST_PACE).await,
-                Ok(_) if flights.is_empty() => return,
-                Ok(_) => {
-                    // The bell rings for every tenant, so a lane that only waits for its sink heeds it less and less.
-                    misses = misses.map(|misses: u32| (misses + 1).min(8));
-                    next_claim = Instant::now() + LONGEST_PACE * misses.unwrap_or(1);
-                    tokio::select! {
-                        () = wake.wait() => {}
-                        flight = flights.join_next_with_id() => landed = flight,
-                    }
-                }
-                Err(error) => {
-                    tracing::warn!(tenant = &*self.tenant, %error, "cannot claim events");
-                    self.shutdown.run_until_cancelled(sleep(Duration::from_secs(1))).await;
-                    if flights.is_empty() {
-                        return;
+            let due = trouble.or_default("look for events", due.unwrap_or(Ok(Vec::new())));
+            let pace = if busy.is_empty() && !due.is_empty() { PACE_PER_EVENT } else { LONGEST_PACE };
+            for queue in due {
+                match self.stream_for(&queue) {
+                    Ok(stream) => drop(busy.insert(lanes.spawn(self.lane(&queue, stream).run()).id(), queue)),
+                    Err(warning) => {
+                        if let Some(warning) = warning {
+                            tracing::warn!(tenant = queue.tenant, stream = queue.stream, "{warning}");
+                        }
+                        passed_over.insert(queue);
                     }
                 }
             }
-        }
-        while flights.join_next().await.is_some() {}
-    }
-
-    /// Returns how many events the sink refused.
-    async fn deliver(self: Arc<Self>, batch: Batch) -> u32 {
-        failpoint::crash("before-publish");
-        let stopping = async {
-            self.shutdown.cancelled().await;
-            sleep(GRACE).await;
-        };
-        let done = CancellationToken::new();
-        let publish = async {
-            let _done = done.drop_guard_ref();
+            stop.run_until_cancelled(sleep(pace.max(pacing.left()))).await;
+            // The wake-up for an event may have come just before its lane ended, so an ending is a cue too.
             tokio::select! {
-                results = self.sink.publish(&batch) => Some(results),
-                () = batch.stuck_for(SINK_TIMEOUT) => Some(Vec::new()),
-                () = stopping => None,
+                () = wake.wait() => {}
+                Some(ended) = lanes.join_next_with_id() => {
+                    busy.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
+                }
+                () = stop.cancelled() => {}
             }
-        };
-        let (results, ()) = tokio::join!(publish, self.tend(&batch, &done));
-        failpoint::crash("after-publish");
-        self.conclude(&batch, results).await.unwrap_or_else(|error| {
-            tracing::warn!(tenant = batch.tenant(), %error, "events will be published again when their lease lapses");
-            0
+        }
+        while lanes.join_next().await.is_some() {}
+    }
+
+    /// The entry that delivers a queue. If there is none, a warning unless that is as it should be.
+    fn stream_for(&self, queue: &QueueName) -> Result<&Stream, Option<&'static str>> {
+        let named = self.streams.iter().filter(|stream| stream.subscription.name == queue.stream);
+        match Tenants::pick(named.map(|stream| (&stream.subscription.tenants, stream)), &queue.tenant) {
+            Some(stream)
+                if stream.subscription.tenants != Tenants::All
+                    || self.ledger.events().serves(&queue.tenant) =>
+            {
+                Ok(stream)
+            }
+            Some(_) => Err(Some(
+                "events are left alone, because this process has no principal and seller for their tenant: \
+                 does another deployment share this schema?",
+            )),
+            None if queue.stream == DEFAULT_STREAM => Err(None),
+            None => Err(Some(
+                "events wait in a stream that this process has no sink for: if no other process has one, \
+                 end it with `adcp-ledger outbox drop`",
+            )),
+        }
+    }
+
+    fn lane(&self, queue: &QueueName, stream: &Stream) -> Arc<Lane> {
+        Arc::new(Lane {
+            ledger: self.ledger.clone(),
+            queue: queue.clone(),
+            stream: stream.clone(),
+            max_attempts: self.max_attempts,
+            shutdown: self.stop.clone(),
         })
-    }
-
-    /// Renews a batch's lease, and acknowledges what its sink has accepted so far.
-    async fn tend(&self, batch: &Batch, done: &CancellationToken) {
-        let (ledger, tenant, lease) = (&self.ledger, batch.tenant(), batch.lease());
-        let (renew_every, mut renewed, mut acknowledged) = (ledger.lease() / 4, Instant::now(), 0);
-        let mut done = pin!(done.cancelled());
-        while timeout(TICK.min(renew_every), &mut done).await.is_err() {
-            let accepted = batch.accepted_from(acknowledged);
-            if !accepted.is_empty() && ledger.ack_some_events(tenant, lease, &accepted).await.is_ok() {
-                acknowledged += accepted.len();
-            }
-            if renewed.elapsed() >= renew_every && ledger.renew_events(tenant, lease).await.is_ok() {
-                renewed = Instant::now();
-            }
-        }
-    }
-
-    async fn conclude(
-        &self,
-        batch: &Batch,
-        results: Option<Vec<Result<(), SinkError>>>,
-    ) -> Result<u32, Error> {
-        let (ledger, tenant, lease) = (&self.ledger, batch.tenant(), batch.lease());
-        let Some(results) = results else {
-            ledger.ack_some_events(tenant, lease, &batch.accepted_from(0)).await?;
-            return ledger.release_events(tenant, lease).await.map(|_| 0);
-        };
-        let refusal = |(index, event): (usize, &Event)| match results.get(index) {
-            Some(result) => Some((event.seq, result.as_ref().err()?.to_string())),
-            None => Some((event.seq, "the sink gave no answer".into())),
-        };
-        let mut refusals: Vec<_> = batch.events().iter().enumerate().filter_map(refusal).collect();
-        if let Some((_, error)) = refusals.first() {
-            tracing::warn!(tenant, events = refusals.len(), error, "the sink refused events");
-            let accepted = batch.accepted_from(0);
-            refusals.retain(|(seq, _)| !accepted.contains(seq));
-            ledger.refuse_events(tenant, lease, &refusals, self.max_attempts).await?;
-        }
-        // The refused have left the lease, so what is still under it was accepted.
-        if refusals.len() < batch.events().len() {
-            ledger.ack_events(tenant, lease).await?;
-        }
-        Ok(refusals.len() as u32)
     }
 }

@@ -119,7 +119,8 @@ async fn resume(
 pub(super) async fn retry(visit: Visit, body: Body) -> Page {
     let mut form = visit.form(body).await?;
     let caller = visit.auth.principal.caller(form.text("tenant").as_deref())?;
-    let retried = visit.app.ledger.retry_events(&caller, form.text("id").as_deref()).await?.to_string();
+    let retried =
+        visit.app.ledger.events().retry(&caller, None, form.text("id").as_deref()).await?.to_string();
     Ok(Redirect::to(&visit.link("/console/events", &[("dead", "true"), ("retried", &retried)]))
         .into_response())
 }

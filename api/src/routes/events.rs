@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
-use adcp_ledger_core::{Error, EventLease, OutboxItem, Role};
+use adcp_ledger_core::{Error, EventLease, OutboxFilter, OutboxItem, Role};
 use axum::{
     body::Body,
     extract::State,
@@ -134,12 +134,14 @@ pub(crate) struct EventPage {
 impl Shared {
     /// The page of the outbox that `params` ask for.
     pub(crate) async fn event_page(&self, auth: &Auth, mut params: Params) -> Result<EventPage, Problem> {
-        let (dead_only, cursor, size) =
-            (params.flag("dead")?.unwrap_or_default(), params.cursor(), params.page_size()?);
+        let (dead, cursor, size) =
+            (params.flag("dead")?.filter(|dead| *dead), params.cursor(), params.page_size()?);
+        let stream = params.text("stream");
         params.finish()?;
         let after = cursor.map(|cursor| cursor.parse()).transpose();
         let after = after.map_err(|_| Error::invalid("/cursor", "is not a next_cursor of this list"))?;
-        let mut items = self.ledger.outbox(&auth.tenants()?, dead_only, after, size + 1).await?;
+        let filter = OutboxFilter { dead, stream, after_seq: after };
+        let mut items = self.ledger.events().list(&auth.tenants()?, &filter, size + 1).await?;
         let next_cursor = (items.len() > size).then(|| items[size - 1].seq.to_string());
         items.truncate(size);
         Ok(EventPage { items, next_cursor })
@@ -149,7 +151,11 @@ impl Shared {
 /// List the events that no consumer has acknowledged
 #[utoipa::path(
     get, path = "/v1/events", tag = "events",
-    params(("dead" = Option<bool>, Query, nullable = false, description = "Whether to list only dead letters"), Paging),
+    params(
+        ("dead" = Option<bool>, Query, nullable = false, description = "Whether to list only dead letters"),
+        ("stream" = Option<String>, Query, nullable = false, description = "Only those in this stream"),
+        Paging,
+    ),
     responses((status = 200, description = "One page", body = EventPage)),
 )]
 async fn list_events(State(app): State<App>, auth: Auth, uri: Uri) -> Reply {
@@ -161,6 +167,8 @@ async fn list_events(State(app): State<App>, auth: Auth, uri: Uri) -> Reply {
 struct Retry {
     /// One event's id. Without it, every dead letter of the tenant is retried.
     id: Option<String>,
+    /// Only in this stream.
+    stream: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -179,6 +187,6 @@ struct Retried {
 async fn retry_events(State(app): State<App>, auth: Auth, uri: Uri, body: Body) -> Reply {
     let caller = auth.acting_as(Role::Operator)?;
     Params::none(&uri)?;
-    let (Retry { id }, _room) = app.read(&caller, body).await?;
-    ok(&Retried { retried: app.ledger.retry_events(&caller, id.as_deref()).await? })
+    let (Retry { id, stream }, _room) = app.read(&caller, body).await?;
+    ok(&Retried { retried: app.ledger.events().retry(&caller, stream.as_deref(), id.as_deref()).await? })
 }

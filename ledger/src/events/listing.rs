@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio_postgres::types::Type;
 use utoipa::ToSchema;
 
+use super::Events;
 use crate::{
-    Caller, Error, Ledger, Role, Tenants,
-    store::{Topic, param},
+    Caller, Error, Role, Tenants, queries::list::tenant_names, rules::ids::is_plain_text,
+    store::outbox::Listed,
 };
 
 const MAX_PAGE: usize = 1000;
@@ -22,6 +22,8 @@ pub struct OutboxItem {
     pub id: String,
     /// Whose it is.
     pub tenant: String,
+    /// The stream that it waits in.
+    pub stream: String,
     /// The CloudEvents type.
     #[serde(rename = "type")]
     pub kind: String,
@@ -41,74 +43,66 @@ pub struct OutboxItem {
     pub last_error: Option<String>,
 }
 
-impl Ledger {
+/// Which unacknowledged events to list.
+#[derive(Debug, Clone, Default)]
+pub struct OutboxFilter {
+    /// Only dead letters, or only the others.
+    pub dead: Option<bool>,
+    /// Only in this stream.
+    pub stream: Option<String>,
+    /// Only after this [`OutboxItem::seq`].
+    pub after_seq: Option<i64>,
+}
+
+impl Events<'_> {
     /// Up to `limit` unacknowledged events, and at most 1000, in the order of `seq`.
-    pub async fn outbox(
-        &self,
+    pub async fn list(
+        self,
         tenants: &Tenants,
-        dead_only: bool,
-        after_seq: Option<i64>,
+        filter: &OutboxFilter,
         limit: usize,
     ) -> Result<Vec<OutboxItem>, Error> {
-        let names = if let Tenants::Named(names) = tenants { Some(names) } else { None };
-        let (after_seq, limit) = (after_seq.unwrap_or(0), limit.clamp(1, MAX_PAGE) as i32);
-        let params = [
-            param(&names, Type::TEXT_ARRAY),
-            param(&dead_only, Type::BOOL),
-            param(&after_seq, Type::INT8),
-            param(&limit, Type::INT4),
-        ];
-        let rows = self.store.db.query("select * from @.list_events($1, $2, $3, $4)", &params).await?;
-        let item = |row: &tokio_postgres::Row| {
-            let due_at: Option<Timestamp> = row.get("due_at");
+        let (names, stream) = (tenant_names(tenants), filter.stream.as_deref());
+        if !stream.is_none_or(is_plain_text) {
+            return Ok(Vec::new());
+        }
+        let (after_seq, limit) = (filter.after_seq.unwrap_or(0), limit.clamp(1, MAX_PAGE) as i32);
+        let rows =
+            self.ledger.store.list_events(names.as_deref(), stream, filter.dead, after_seq, limit).await?;
+        let item = |Listed { seq, id, queue, kind, subject, attempts, due_at, created_at, last_error }| {
+            let (tenant, stream, dead) = (queue.tenant, queue.stream, due_at.is_none());
             OutboxItem {
-                seq: row.get("seq"),
-                id: row.get("id"),
-                tenant: row.get("tenant"),
-                kind: row.get("type"),
-                subject: row.get("subject"),
-                attempts: row.get::<_, i32>("attempts").unsigned_abs(),
-                dead: due_at.is_none(),
+                seq,
+                id,
+                tenant,
+                stream,
+                kind,
+                subject,
+                attempts,
+                dead,
                 due_at,
-                created_at: row.get("created_at"),
-                last_error: row.get("last_error"),
+                created_at,
+                last_error,
             }
         };
-        Ok(rows.iter().map(item).collect())
+        Ok(rows.into_iter().map(item).collect())
     }
 
     /// Makes events due now, with their attempts counted afresh: the one named, unless a consumer holds
-    /// it, or else all the tenant's dead letters. Returns how many that was. It needs the operator role.
-    pub async fn retry_events(&self, caller: &Caller, event_id: Option<&str>) -> Result<u64, Error> {
+    /// it, or else all the tenant's dead letters. With no `stream` it does so in every stream. Returns how
+    /// many that was. It needs the operator role.
+    pub async fn retry(
+        self,
+        caller: &Caller,
+        stream: Option<&str>,
+        event_id: Option<&str>,
+    ) -> Result<u64, Error> {
         caller.require(Role::Operator)?;
-        let which = match event_id {
-            Some(id) if id.contains('\0') => return Ok(0),
-            Some(_) => "id = $3 and (lease is null or due_at <= now())",
-            None => "due_at is null",
-        };
-        let sql = format!(
-            "with retried as (
-                 update @.outbox set due_at = now(), lease = null, attempts = 0
-                 where ctid = any (array(select ctid from @.outbox where tenant = $1 and seq > $2 and {which}
-                                         order by seq limit 5000 for no key update skip locked))
-                 returning seq)
-             select count(*), max(seq), @.commit_synchronously() from retried"
-        );
-        let (mut retried, mut after) = (0, 0_i64);
-        loop {
-            let params =
-                [param(&caller.tenant, Type::TEXT), param(&after, Type::INT8), param(&event_id, Type::TEXT)];
-            let rows = self.store.db.query(&sql, &params).await?;
-            let Some(last) = rows[0].get(1) else { break };
-            (retried, after) = (retried + rows[0].get::<_, i64>(0).unsigned_abs(), last);
-            self.store.notifier.notify(Topic::Events);
+        if !stream.into_iter().chain(event_id).all(is_plain_text) {
+            return Ok(0);
         }
-        tracing::info!(
-            tenant = caller.tenant,
-            principal = caller.principal,
-            events = retried,
-            "events retried"
-        );
-        Ok(retried)
+        let events = self.ledger.store.retry_events(&caller.tenant, stream, event_id).await?;
+        tracing::info!(tenant = caller.tenant, principal = caller.principal, events, "events retried");
+        Ok(events)
     }
 }

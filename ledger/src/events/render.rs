@@ -8,13 +8,29 @@ use crate::{
     OperationView,
     operations::commit::Change,
     rules::machine::{Entry, EventKind, Input, Keep, Word},
-    store::snapshot::Snapshot,
+    store::{Event, snapshot::Snapshot, vault::Vault},
 };
 
-#[derive(Serialize)]
+pub(super) const SETTLED: &str = "adcp.operation.settled";
+
+/// Something that has happened to an operation or a media buy.
 pub(crate) struct CloudEvent<'a, T> {
-    specversion: &'static str,
+    /// Unique across tenants.
     pub(crate) id: &'a str,
+    pub(crate) kind: &'a str,
+    pub(crate) tenant: &'a str,
+    pub(crate) subject: &'a str,
+    /// Orders one subject's events, which may arrive in any order.
+    pub(crate) version: i32,
+    pub(crate) time: Timestamp,
+    pub(crate) traceparent: Option<&'a str>,
+    pub(crate) data: T,
+}
+
+#[derive(Serialize)]
+struct Wire<'a, T> {
+    specversion: &'static str,
+    id: &'a str,
     source: String,
     #[serde(rename = "type")]
     kind: &'a str,
@@ -22,44 +38,34 @@ pub(crate) struct CloudEvent<'a, T> {
     time: Timestamp,
     datacontenttype: &'static str,
     tenant: &'a str,
-    /// Orders one subject's events, which may arrive in any order. It is padded so that it sorts as text.
+    /// Padded, so that it sorts as text.
     sequence: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     traceparent: Option<&'a str>,
     data: T,
 }
 
-/// What an event is about.
-pub(crate) struct Subject<'a> {
-    pub(crate) tenant: &'a str,
-    pub(crate) name: &'a str,
-    pub(crate) version: i32,
-    pub(crate) traceparent: Option<&'a str>,
-}
-
-pub(crate) fn render(
-    id: &str,
-    kind: &str,
-    subject: &Subject<'_>,
-    time: Timestamp,
-    data: impl Serialize,
-) -> Vec<u8> {
-    let event = CloudEvent {
-        specversion: "1.0",
-        id,
-        source: format!("/adcp-ledger/{}", subject.tenant),
-        kind,
-        subject: subject.name,
-        time,
-        datacontenttype: "application/json",
-        tenant: subject.tenant,
-        sequence: format!("{:010}", subject.version),
-        traceparent: subject.traceparent,
-        data,
-    };
-    let mut body = Vec::with_capacity(4096);
-    serde_json::to_writer(&mut body, &event).expect("our own types have only string keys");
-    body
+impl<T: Serialize> CloudEvent<'_, T> {
+    /// The outbox row that takes it to every stream that wants it.
+    pub(crate) fn seal(self, vault: &Vault) -> Event {
+        let Self { id, kind, tenant, subject, version, time, traceparent, data } = self;
+        let wire = Wire {
+            specversion: "1.0",
+            id,
+            source: format!("/adcp-ledger/{tenant}"),
+            kind,
+            subject,
+            time,
+            datacontenttype: "application/json",
+            tenant,
+            sequence: format!("{version:010}"),
+            traceparent,
+            data,
+        };
+        let mut body = Vec::with_capacity(4096);
+        serde_json::to_writer(&mut body, &wire).expect("our own types have only string keys");
+        Event::sealed(vault, tenant, None, id, kind, subject, &body)
+    }
 }
 
 #[derive(Serialize)]
@@ -71,7 +77,7 @@ struct Data {
 }
 
 impl Snapshot {
-    /// The id, type and body of one event about the operation as it now stands.
+    /// One event about the operation as it now stands.
     pub(crate) fn event(
         &self,
         kind: EventKind,
@@ -79,26 +85,37 @@ impl Snapshot {
         keep: Keep,
         entries: &[Entry],
         now: Timestamp,
-    ) -> (String, String, Vec<u8>) {
-        let binding = &self.binding;
-        let id = match kind {
-            EventKind::Settled => format!("{}/{}", binding.tenant, binding.id),
-            _ => format!("{}/{}/{}/{}", binding.tenant, binding.id, kind.as_str(), self.version),
-        };
+        vault: &Vault,
+    ) -> Event {
         let evidence = match kind {
             EventKind::Disputed => Some(self.rival(change, keep, entries)),
             EventKind::Revised => Some(json!(self.latest.as_deref())),
             _ => None,
         };
-        let subject = Subject {
-            tenant: &binding.tenant,
-            name: &binding.id,
-            version: self.version,
-            traceparent: binding.traceparent.as_deref(),
+        self.event_with(kind, evidence, now, vault)
+    }
+
+    pub(super) fn settlement_event(&self, settled_at: Timestamp, vault: &Vault) -> Event {
+        self.event_with(EventKind::Settled, None, settled_at, vault)
+    }
+
+    fn event_with(&self, kind: EventKind, evidence: Option<Value>, time: Timestamp, vault: &Vault) -> Event {
+        let binding = &self.binding;
+        let id = match kind {
+            EventKind::Settled => format!("{}/{}", binding.tenant, binding.id),
+            _ => format!("{}/{}/{}/{}", binding.tenant, binding.id, kind.as_str(), self.version),
         };
-        let kind = format!("adcp.operation.{}", kind.as_str());
-        let body = render(&id, &kind, &subject, now, Data { operation: self.view(), evidence });
-        (id, kind, body)
+        let event = CloudEvent {
+            id: &id,
+            kind: &format!("adcp.operation.{}", kind.as_str()),
+            tenant: &binding.tenant,
+            subject: &binding.id,
+            version: self.version,
+            time,
+            traceparent: binding.traceparent.as_deref(),
+            data: Data { operation: self.view(), evidence },
+        };
+        event.seal(vault)
     }
 
     /// The other outcome. If this very change is the winner, the rival came earlier and its bytes are in the history.

@@ -1,9 +1,7 @@
 //! Acknowledging events by moving them to a table, which makes their delivery exactly once.
 
-use tokio_postgres::types::Type;
-
-use super::{Event, EventLease};
-use crate::{Error, Ledger, store::param};
+use super::{Event, EventLease, Events};
+use crate::Error;
 
 /// A table in the ledger's database with the columns of `published_events`, which is the default.
 #[derive(Debug, Clone)]
@@ -28,26 +26,19 @@ impl EventTable {
     }
 }
 
-impl Ledger {
+impl Events<'_> {
     /// Acknowledges those of `events` that are still under the lease, and inserts them into `table`, in one transaction.
-    pub async fn ack_events_into(
-        &self,
+    pub async fn ack_into(
+        self,
         tenant: &str,
         lease: EventLease,
         events: &[Event],
         table: &EventTable,
-    ) -> Result<(), Error> {
-        let (seqs, bodies): (Vec<_>, Vec<_>) = events.iter().map(|event| (event.seq, &*event.body)).unzip();
-        let params = [
-            param(&tenant, Type::TEXT),
-            param(&lease.0, Type::UUID),
-            param(&seqs, Type::INT8_ARRAY),
-            param(&bodies, Type::BYTEA_ARRAY),
-            param(&table.quoted, Type::TEXT),
-        ];
-        match self.store.db.query("select @.move_events($1, $2, $3, $4, $5)", &params).await {
+    ) -> Result<usize, Error> {
+        let events = events.iter().map(|event| (event.seq, &*event.body));
+        match self.ledger.store.move_events(tenant, lease.0, events, &table.quoted).await {
             Err(Error::NotMigrated) => Err(Error::Config(format!("there is no table {}", table.quoted))),
-            outcome => outcome.map(|rows| self.metrics.acknowledged(rows[0].get::<_, i64>(0) as usize)),
+            outcome => outcome.map(|moved| self.count_acknowledged(moved)),
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     AccessError, Error, Ledger,
-    events::render::{Subject, render},
+    events::render::CloudEvent,
     operations::commit::to_json,
     rules::{
         binding::Binding,
@@ -231,8 +231,7 @@ impl Ledger {
             previous_budget: before.budget.total,
         };
         let (kind, subject) = (format!("adcp.{}", event.as_str()), &*row.media_buy_id);
-        let subject = Subject { tenant, name: subject, version, traceparent: None };
-        let body = self.vault.seal(id.as_bytes(), "event", &render(&id, &kind, &subject, now, data));
-        Event { id, kind, body }
+        CloudEvent { id: &id, kind: &kind, tenant, subject, version, time: now, traceparent: None, data }
+            .seal(&self.vault)
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     rules::media_buy::{BuyWrite, BuyWriteKind, Facts},
     store::history::Entries,
     store::snapshot::Snapshot,
-    store::{Event, Find, Refused, ReplayKey, Topic, Write},
+    store::{Find, Refused, ReplayKey, Topic, Write},
 };
 
 /// An input, with everything that is stored beside its decision.
@@ -236,10 +236,7 @@ impl Ledger {
             is_guess: false,
         };
         let (op, result) = (&*next.op, result.as_ref().map(|result| result.get().as_bytes()));
-        let render = |kind: &EventKind| {
-            let (id, kind, body) = next.event(*kind, change, keep, &entries, now);
-            Event { body: self.vault.seal(id.as_bytes(), "event", &body), id, kind }
-        };
+        let render = |kind: &EventKind| next.event(*kind, change, keep, &entries, now, &self.vault);
         let key_status = |op: &crate::rules::machine::Operation| {
             (op.kind == Kind::Purchase && op.had_no_effect()).then_some(op.disputed)
         };

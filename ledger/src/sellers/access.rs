@@ -189,4 +189,9 @@ pub trait Authorizer: Send + Sync + 'static {
     fn timings(&self, _tenant: &str, _seller: &str) -> Option<Arc<Seller>> {
         None
     }
+
+    /// Whether this deployment serves a tenant at all. A sink for all tenants gets only the events of those that it does.
+    fn serves(&self, _tenant: &str) -> bool {
+        true
+    }
 }

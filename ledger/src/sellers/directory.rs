@@ -246,6 +246,12 @@ impl Authorizer for Directory {
         limits.iter().flat_map(|(tenants, _)| tenants.names()).cloned().collect()
     }
 
+    fn serves(&self, tenant: &str) -> bool {
+        let entries = self.entries();
+        entries.principals.iter().any(|it| it.tenants.contains(tenant))
+            && entries.sellers.iter().any(|(tenants, _)| tenants.contains(tenant))
+    }
+
     fn timings(&self, tenant: &str, seller: &str) -> Option<Arc<Seller>> {
         let entries = self.entries();
         let named = entries.sellers.iter().filter(|(_, entry)| entry.id == seller);

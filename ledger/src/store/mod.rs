@@ -20,9 +20,11 @@ pub(crate) mod checks;
 pub(crate) mod history;
 pub(crate) mod lists;
 pub(crate) mod media_buys;
+pub(crate) mod outbox;
 pub(crate) mod reseal;
 pub(crate) mod retention;
 pub(crate) mod snapshot;
+pub(crate) mod streams;
 pub(crate) mod upgrade;
 pub(crate) mod vault;
 
@@ -34,10 +36,11 @@ pub(crate) use self::{
     database::{Database, Param, Within, param},
     money::Total,
     notify::{Notifier, Topic},
+    outbox::Event,
     read::Find,
     replay_keys::{RefusedCallback, ReplayKey, ReplayKeyCounts},
     staging::NewRow,
-    write::{Event, Refused, Write},
+    write::{Refused, Write},
 };
 use self::{read::Read, vault::Vault};
 pub(crate) use crate::rules::ids::short_digest;

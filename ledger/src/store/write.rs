@@ -7,7 +7,7 @@ use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use super::{
-    Database, Job, NewRow, Param, ReplayKey, Store, Within, param,
+    Database, Event, Job, NewRow, Param, ReplayKey, Store, Within, param,
     records::{Record, records},
 };
 use crate::{Error, rules::binding::Binding, rules::machine::Policy, rules::media_buy::BuyWrite};
@@ -57,14 +57,6 @@ pub(crate) struct Write {
     /// Gives up the natural key, and says whether a dispute blocks it all the same.
     pub(crate) contested: Option<bool>,
     pub(crate) hold_account_until: Option<Timestamp>,
-}
-
-/// An outbox row.
-#[derive(Clone)]
-pub(crate) struct Event {
-    pub(crate) id: String,
-    pub(crate) kind: String,
-    pub(crate) body: Vec<u8>,
 }
 
 /// Why a decision was not written.
@@ -218,8 +210,8 @@ impl<'a> Arguments<'a> {
                 row.put(w.hold_account_until);
             }),
             records(events, |(w, event), row| {
-                row.put(w.key).put(&w.binding.tenant).put(&event.id).put(&event.kind);
-                row.put(&w.binding.id).put(&event.body);
+                row.put(w.key).put(&event.tenant).put(&event.id).put(&event.kind);
+                row.put(&event.subject).put(&event.body).put(&event.stream);
             }),
             super::media_buys::buy_records(&all),
         ];

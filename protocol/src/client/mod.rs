@@ -33,6 +33,7 @@ pub use self::{
     books::{BuyPage, BuyQuery},
     endpoint::{AuthHeader, Credential, Endpoint, OAuth, Transport},
     event_stream::{EventStream, EventTooLarge},
+    exchange::retry_after,
     extract::read_push,
     reads::Wording,
 };

@@ -82,7 +82,7 @@ async fn each_acknowledged_or_refused_event_is_counted_once() {
     let (lease, table) = (claim.lease, EventTable::new(None).unwrap());
     ledger.refuse_events("acme", lease, &[(claim.events[0].seq, "no".into())], 1).await.unwrap();
     for _ in 0..2 {
-        ledger.ack_events_into("acme", lease, &claim.events[1..3], &table).await.unwrap();
+        ledger.events().ack_into("acme", lease, &claim.events[1..3], &table).await.unwrap();
         ledger.ack_events("acme", lease).await.unwrap();
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, Tenants};
+use adcp_ledger_core::{Claim, DEFAULT_MAX_EVENT_ATTEMPTS, OutboxFilter, Tenants};
 
 use super::{buy_for, copy_events, outbox, quiet_world};
 use crate::support::{PATIENCE, TENANT, World};
@@ -54,8 +54,8 @@ async fn by_default_an_event_outlives_many_hours_of_refusals() {
     world.ledger.refuse_events(TENANT, lease, &refusal, DEFAULT_MAX_EVENT_ATTEMPTS).await.unwrap();
     assert_eq!(world.sql("select due_at - now() between '200s' and '300s' from @.outbox").await, "t");
 
-    assert_eq!(world.ledger.retry_events(&world.operator, None).await.unwrap(), 0);
-    assert_eq!(world.ledger.retry_events(&world.operator, Some("acme/sync-1")).await.unwrap(), 1);
+    assert_eq!(world.ledger.events().retry(&world.operator, None, None).await.unwrap(), 0);
+    assert_eq!(world.ledger.events().retry(&world.operator, None, Some("acme/sync-1")).await.unwrap(), 1);
     assert_eq!(claim(&world).await.events[0].attempts, 1);
 }
 
@@ -97,10 +97,53 @@ async fn the_outbox_is_listed_in_pages_across_tenants() {
         buy_for(&world, tenant, order).await;
     }
     let two = Tenants::Named(vec![TENANT.into(), "globex".into()]);
-    let first = world.ledger.outbox(&two, false, None, 2).await.unwrap();
-    let rest = world.ledger.outbox(&two, false, Some(first[1].seq), 2).await.unwrap();
+    let first = world.ledger.events().list(&two, &OutboxFilter::default(), 2).await.unwrap();
+    let rest = world
+        .ledger
+        .events()
+        .list(&two, &OutboxFilter { dead: None, after_seq: Some(first[1].seq), stream: None }, 2)
+        .await
+        .unwrap();
     let mut subjects: Vec<_> = first.iter().chain(&rest).map(|item| &*item.subject).collect();
     subjects.sort_unstable();
     assert_eq!((subjects, outbox(&world).await.len()), (vec!["sync-1", "sync-2", "sync-3"], 4));
-    assert!(world.ledger.outbox(&Tenants::All, true, None, 10).await.unwrap().is_empty());
+    assert!(
+        world
+            .ledger
+            .events()
+            .list(&Tenants::All, &OutboxFilter { dead: Some(true), after_seq: None, stream: None }, 10)
+            .await
+            .unwrap()
+            .is_empty()
+    );
+}
+
+#[tokio::test]
+async fn a_claim_writes_one_lease_and_leaves_its_events_rows_alone() {
+    let world = quiet_world().await;
+    world.buy("sync-1").await;
+    world.sql(&copy_events(99)).await;
+    let versions = "select string_agg(ctid::text || xmin || xmax, '' order by seq) from @.outbox";
+    let before = world.sql(versions).await;
+    let Claim { events, lease } = claim(&world).await;
+    assert_eq!((events.len(), world.ledger.renew_events(TENANT, lease).await.unwrap()), (100, 100));
+    assert_eq!(world.sql(versions).await, before);
+    assert_eq!(world.sql("select count(*) from @.event_leases").await, "1");
+    assert_eq!(world.ledger.ack_events(TENANT, lease).await.unwrap(), 100);
+    assert_eq!(world.sql("select count(*) from @.event_leases").await, "0");
+}
+
+#[tokio::test]
+async fn events_that_were_leased_or_refused_while_the_clock_was_ahead_are_still_published() {
+    let (world, sink) = (quiet_world().await, super::Tally::default());
+    world.buy("sync-1").await;
+    let Claim { events, lease } = claim(&world).await;
+    world.ledger.refuse_events(TENANT, lease, &[(events[0].seq, "down".into())], 5).await.unwrap();
+    buy_for(&world, "globex", "sync-2").await;
+    world.ledger.claim_events("globex", 1, Duration::ZERO).await.unwrap();
+    buy_for(&world, "initech", "sync-3").await;
+    world.sql("update @.outbox set due_at = due_at + '2 days'; update @.event_leases set until = until + '2 days'").await;
+    super::work(&world, |worker| worker.sink(Tenants::All, sink.clone()));
+    super::outbox_until(&world, <[_]>::is_empty).await;
+    assert_eq!(sink.0.lock().unwrap().len(), 3);
 }

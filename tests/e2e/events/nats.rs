@@ -3,6 +3,7 @@
 use adcp_ledger_core::Tenants;
 use adcp_ledger_sandbox::Proxy;
 use adcp_ledger_worker::NatsSink;
+use async_nats::jetstream::{self, stream::Config};
 use futures_util::StreamExt;
 
 use super::{buy_for, kills::kill_before_acknowledgement, outbox_until, quiet_world, work};
@@ -62,4 +63,24 @@ async fn events_wait_with_a_reason_until_the_server_and_the_stream_are_there() {
 
     buy_for(&world, "globex", "sync-3").await;
     waits_for("globex", "authorization").await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn an_event_too_large_for_the_server_or_the_stream_is_dead_at_once_and_says_why() {
+    let (world, nats) = (quiet_world().await, Nats::start().await);
+    let mut stream = nats.stream("adcp.>").await;
+    let small = Config { max_message_size: 100_000, ..stream.cached_info().config.clone() };
+    jetstream::new(nats.client.clone()).update_stream(small).await.unwrap();
+    for (id, padding) in [("sync-1", 1_200_000), ("sync-2", 200_000), ("sync-3", 10)] {
+        let mut order = world.order(id);
+        order.request["context"] = serde_json::json!({"padding": "x".repeat(padding)});
+        world.send(id, order).await;
+    }
+    work(&world, |worker| worker.sink(Tenants::All, NatsSink::new(url(&nats.address).into(), None)));
+    let dead = outbox_until(&world, |items| items.iter().all(|item| item.dead)).await;
+    assert_eq!((dead.len(), stream.info().await.unwrap().state.messages), (2, 1));
+    for item in dead {
+        assert!(item.attempts == 1 && item.last_error.unwrap().contains("too large for NATS"));
+    }
 }

@@ -13,7 +13,8 @@ use crate::{
 };
 
 const ROUNDS: usize = 18;
-const TABLES: &str = "replay_keys, replay_key_tallies, settlement_tallies, backoffs, refusals, outbox";
+const TABLES: &str =
+    "replay_keys, replay_key_tallies, settlement_tallies, backoffs, refusals, outbox, event_leases";
 
 /// Each round buys through real callbacks, and adds what a few thousand more operations would leave
 /// behind. The vacuum stands in for autovacuum, whose minute between visits outlasts the test. The

@@ -4,18 +4,21 @@ mod http;
 #[cfg(feature = "nats")]
 mod nats;
 mod postgres;
+mod slack;
+mod webhook;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    fmt::Write,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use adcp_ledger_core::{Claim, Event, EventLease, Ledger};
+use adcp_ledger_core::{Claim, Event, EventLease, Ledger, Retry};
 use async_trait::async_trait;
 
 #[cfg(feature = "nats")]
 pub use self::nats::NatsSink;
-pub use self::{http::HttpSink, postgres::PostgresSink};
+pub use self::{http::HttpSink, postgres::PostgresSink, slack::SlackSink};
 
 const CLOUD_EVENT: &str = "application/cloudevents+json";
 
@@ -45,27 +48,40 @@ pub trait Sink: Send + Sync + 'static {
 
 /// Why a sink did not take an event. It is stored and shown to operators, so it must hold no secret.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct SinkError(String);
+#[error("{why}")]
+pub struct SinkError {
+    pub(crate) why: String,
+    pub(crate) retry: Retry,
+}
 
 impl SinkError {
-    /// An error with this text.
+    /// An error with this text. The event is offered again after the usual backoff.
     pub fn new(why: impl std::fmt::Display) -> Self {
-        Self(why.to_string())
+        Self { why: why.to_string(), retry: Retry::After(Duration::ZERO) }
+    }
+
+    /// The event is not offered again before `wait` has passed, or an hour if that is sooner.
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry: Retry::After(wait), ..self }
+    }
+
+    /// Trying again cannot help, so the event is a dead letter at once.
+    pub fn for_good(self) -> Self {
+        Self { retry: Retry::Never, ..self }
     }
 }
 
 /// One tenant's events under one lease.
 pub struct Batch {
     ledger: Ledger,
-    tenant: Arc<str>,
+    tenant: String,
     claim: Claim,
     accepted: Mutex<Vec<i64>>,
 }
 
 impl Batch {
-    pub(crate) fn new(ledger: Ledger, tenant: Arc<str>, claim: Claim) -> Self {
-        Self { ledger, tenant, claim, accepted: Mutex::default() }
+    pub(crate) fn new(ledger: Ledger, tenant: &str, claim: Claim) -> Self {
+        Self { ledger, tenant: tenant.into(), claim, accepted: Mutex::default() }
     }
 
     /// Whose events they are.
@@ -110,4 +126,15 @@ impl Batch {
     fn accepted(&self) -> MutexGuard<'_, Vec<i64>> {
         self.accepted.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// An id as a header can carry it, with the `reserved` bytes escaped too. Distinct ids stay distinct.
+fn header_safe(id: &str, reserved: &[u8]) -> String {
+    id.bytes().fold(String::with_capacity(id.len()), |mut safe, byte| {
+        match byte.is_ascii_graphic() && byte != b'%' && !reserved.contains(&byte) {
+            true => safe.push(byte.into()),
+            false => write!(safe, "%{byte:02X}").expect("a string takes any text"),
+        }
+        safe
+    })
 }

@@ -1,13 +1,17 @@
 //! A NATS JetStream stream.
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error as _, sync::Arc, time::Duration};
 
 use adcp_ledger_core::Event;
 use adcp_ledger_protocol::Secret;
 use async_nats::{
     ConnectOptions,
     connection::State,
-    jetstream::{self, Context, context::PublishErrorKind, message::PublishMessage},
+    jetstream::{
+        self, Context, ErrorCode,
+        context::{PublishError, PublishErrorKind},
+        message::PublishMessage,
+    },
 };
 use async_trait::async_trait;
 use futures_util::future::join_all;
@@ -18,7 +22,7 @@ use tokio::{
 };
 use url::Url;
 
-use super::{Batch, CLOUD_EVENT, Sink, SinkError, http::header_safe};
+use super::{Batch, CLOUD_EVENT, Sink, SinkError, header_safe};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Batches that arrive this soon after a failure to connect share it.
@@ -62,7 +66,7 @@ impl NatsSink {
     async fn send(&self, context: &Context, event: &Event) -> Result<(), SinkError> {
         let subject = self.subject.as_ref().unwrap_or(&event.kind);
         let message = PublishMessage::build()
-            .message_id(header_safe(&event.id))
+            .message_id(header_safe(&event.id, b""))
             .header("Content-Type", CLOUD_EVENT)
             .payload(event.body.clone());
         let stored = async { context.send_publish(subject.clone(), message).await?.await };
@@ -71,6 +75,12 @@ impl NatsSink {
             Ok(Err(error)) if error.kind() == PublishErrorKind::StreamNotFound => Err(SinkError::new(
                 format_args!("no JetStream stream takes the subject {subject}: create one that does"),
             )),
+            Ok(Err(error)) if is_too_large(&error) => Err(SinkError::new(format_args!(
+                "the event's {} bytes are too large for NATS: raise the server's max_payload or the stream's \
+                 max_msg_size, then retry it",
+                event.body.len()
+            ))
+            .for_good()),
             Ok(Err(error)) => Err(SinkError::new(format_args!("NATS did not store the event: {error}"))),
             Err(_) => Err(SinkError::new("NATS did not answer in time")),
         }
@@ -85,6 +95,12 @@ impl Sink for NatsSink {
             Err(why) => batch.refuse_all(why),
         }
     }
+}
+
+fn is_too_large(error: &PublishError) -> bool {
+    let refusal = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+    error.kind() == PublishErrorKind::MaxPayloadExceeded
+        || refusal.is_some_and(|it| it.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
 }
 
 /// The client gets the credentials apart from the address, which it logs.

@@ -24,7 +24,7 @@ impl PostgresSink {
 
     async fn insert(&self, batch: &Batch, events: &[Event]) -> Result<(), Error> {
         let _connection = self.connections.acquire().await;
-        batch.ledger.ack_events_into(batch.tenant(), batch.lease(), events, &self.table).await
+        batch.ledger.events().ack_into(batch.tenant(), batch.lease(), events, &self.table).await.map(drop)
     }
 }
 
