@@ -2,6 +2,7 @@
 
 import json
 import sys
+from urllib.parse import unquote
 
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -19,7 +20,7 @@ def consume(secrets: list[str], body: bytes, headers: dict[str, str]) -> tuple[s
     assert all(is_signed(secret, body, headers) for secret in secrets)
     assert not is_signed(secrets[0], body + b" ", headers)
     event = from_http_event(HTTPMessage(headers, body))
-    assert event.get_id() == headers["webhook-id"]
+    assert event.get_id() == unquote(headers["webhook-id"])
     assert event.get_data() == json.loads(body)["data"]
     return event.get_type(), event.get_subject()
 

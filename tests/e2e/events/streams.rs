@@ -127,5 +127,5 @@ async fn a_stream_is_added_by_a_reload_replayed_into_and_dropped() {
 
     deployment.rest += "types = ['adcp.operation.setled']\n";
     deployment.save();
-    deployment.run(&["doctor"]).await.exits(2).says(SETTLED);
+    deployment.run(&["outbox", "list"]).await.exits(2).says(SETTLED);
 }
