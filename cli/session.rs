@@ -149,10 +149,10 @@ impl Session {
     ) -> Result<OperationView, Error> {
         let deadline = Instant::now() + wait.patience().unwrap_or_default();
         while !operation.settled && Instant::now() < deadline {
-            if let Some(due) = self.ledger.claim_if_due(caller, &operation.id).await? {
+            if let Some(due) = self.ledger.work().claim_if_due(caller, &operation.id).await? {
                 // A write is never abandoned on the wire, but a poll need not outlast the wait.
                 let is_poll = operation.seller_task_id.is_some() && operation.pause.is_none();
-                match self.ledger.advance(&due, ()) {
+                match self.ledger.work().advance(&due, ()) {
                     work if is_poll => tokio::time::timeout_at(deadline, work).await.unwrap_or(Ok(()))?,
                     work => work.await?,
                 }

@@ -187,7 +187,7 @@ declare
             from (select * from (%s) c (key) where $6 is not null or c.key < $8 order by 1 desc offset 0) c,
             lateral (select * from operations o where o.key = c.key
                        and (($1).tenants is null or o.tenant = any (($1).tenants))
-                       and ($2 is null or o.natural_key = $2) and ($4 is null or o.purchase_order_ref = $4) offset 0) o,
+                       and ($2 is null or o.folded_key = $2) and ($4 is null or o.purchase_order_ref = $4) offset 0) o,
             lateral (select s.state, s.settled_at, s.disputed, s.media_buy_id,
                             octet_length(s.document) + coalesce(octet_length(s.result), 0)
                                 + coalesce(octet_length(s.latest), 0) as bytes
@@ -208,7 +208,7 @@ begin
     elsif only_disputed then
         sources := array['select key from states where disputed'];
     elsif only_natural_key is not null then
-        sources := array['select key from operations where natural_key = $2'];
+        sources := array['select key from operations where folded_key = $2'];
     elsif only_purchase_order is not null then
         -- A blanket order is walked until the page is full, which is long if few of its operations pass the
         -- other filters. So if few operations at all pass those, they are the ones to walk.

@@ -35,7 +35,7 @@ create index media_buys_by_facet on media_buys (tenant, seller, coalesce(status,
 -- What the decision of operation `key` does to one media buy: 'own', 'disown' or 'update'.
 create type buy_write as (
     key uuid, kind text, media_buy_id text, seller text, tenant text, endpoint uuid, watch_at timestamptz,
-    status text, facts text);
+    status text, facts text, is_shared boolean);
 
 -- The part of a commit that concerns media buys. It runs under its caller's settings.
 -- Returns the operations that would own a buy that has another owner. Such a buy is left as it is.

@@ -31,11 +31,8 @@ create table operations (
     account            text collate "C" not null, -- the request's account id, or '' if it has none
     natural_key        text collate "C" not null,
     purchase_order_ref text collate "C",
-    -- A purchase holds its natural key by holding a place in that key's chain: the nil uuid for the
-    -- first, else the key of the completed purchase that it comes after. Null holds nothing.
-    follows            uuid,
-    -- Settled without effect but disputed: it blocks its natural key until the dispute is reviewed.
-    contested          boolean not null default false,
+    folded_key         text collate "C" not null, -- the natural key as it is compared
+    key_place          integer,        -- counts the purchases under that key. No two share one, so neither misses the other
     request_key_digest uuid,           -- null if no caller has seen the idempotency key, so none can reuse it
     binding            text not null,  -- JSON: what else staging fixed. See `whole_binding`
     secrets            bytea not null, -- sealed: the idempotency key and the seed of its other secrets
@@ -44,10 +41,9 @@ create table operations (
 ) with (toast_tuple_target = 8160);
 
 create unique index operations_by_id on operations (id, tenant);
-create unique index operations_by_natural_key on operations (natural_key, tenant, seller, follows);
+create unique index operations_by_natural_key on operations (folded_key, tenant, seller, key_place);
 create unique index operations_by_request_key on operations (request_key_digest) where request_key_digest is not null;
 create index operations_by_purchase_order on operations (purchase_order_ref, key) where purchase_order_ref is not null;
-create index operations_contested on operations (natural_key, tenant, seller) where contested;
 
 -- What one commit added to a history. An operation's first few ride on its own row, if they are small.
 -- The others are rows of the table `history`.
@@ -65,6 +61,8 @@ create table open_operations (
         generated always as (case when young_until is null or due_at < young_until then due_at end) stored,
     version      integer not null,
     disputed     boolean not null,
+    is_stop      boolean not null default false,
+    is_waiting_for_thaw boolean not null default false,
     tenant       text collate "C" not null,
     principal    text collate "C" not null,
     seller       text collate "C" not null,
@@ -85,6 +83,7 @@ create table open_operations (
 
 create index open_operations_young on open_operations (young_until) where young_until is not null;
 create index open_operations_due on open_operations (tenant, seller, queued_at) where queued_at is not null;
+create index open_operations_stops on open_operations (queued_at) where is_stop and queued_at is not null;
 create index open_operations_by_facet on open_operations (tenant, seller, listed_as, tool, principal, account, key)
     where listed_as is not null;
 create index open_operations_by_media_buy on open_operations (media_buy_id) where media_buy_id is not null;
@@ -235,6 +234,17 @@ declare
                           order by o.young_until limit 2000 for no key update skip locked);
 begin
     update open_operations set young_until = null where ctid = any (places);
+
+    -- Stops go first, and whatever their seller's share.
+    places := array(select o.ctid from open_operations o
+                    where o.is_stop and o.queued_at <= now() and o.state = any (known_states)
+                    order by o.queued_at limit total for no key update skip locked);
+    if places <> '{}' then
+        return query
+        update open_operations o set due_at = now() + lease, young_until = null where o.ctid = any (places)
+        returning o.key, o.tenant collate "default", o.seller collate "default";
+        total := total - cardinality(places);
+    end if;
 
     return query
     with recursive queues as (

@@ -4,7 +4,8 @@
 
 -- What the ledger has worked out for one operation. All else is copied. Null `secrets` keeps the old ones.
 create type converted as (
-    key uuid, principal text, account text, binding text, document text, secrets bytea, request_secrets bytea);
+    key uuid, principal text, account text, binding text, document text,
+    folded_key text, key_place integer, is_stop boolean, line uuid, blocks_at bigint, secrets bytea, request_secrets bytea);
 
 create function upgrade_operations(batch converted[]) returns void
 language plpgsql
@@ -15,18 +16,21 @@ set jit = off
 as $$
 begin
     insert into operations (key, created_at, tenant, id, principal, seller, tool, account, natural_key,
-                            purchase_order_ref, follows, contested, request_key_digest, binding,
+                            purchase_order_ref, folded_key, key_place, request_key_digest, binding,
                             secrets, request, request_secrets)
     select o.key, o.created_at, o.tenant, o.id, c.principal, o.seller, s.tool, c.account, o.natural_key,
-           o.purchase_order_ref, o.follows, o.contested, o.request_key_digest, c.binding,
+           o.purchase_order_ref, c.folded_key, c.key_place, o.request_key_digest, c.binding,
            coalesce(c.secrets, o.secrets), o.request, c.request_secrets
     from unnest(batch) c join format_1_operations o using (key) join format_1_states s using (key);
 
     insert into open_operations (key, due_at, version, disputed, tenant, principal, seller, tool, account, state,
-                                 media_buy_id, document, continuation)
+                                 media_buy_id, is_stop, document, continuation)
     select s.key, s.due_at, s.version, s.disputed, s.tenant, c.principal, s.seller, s.tool, c.account, s.state,
-           s.media_buy_id, c.document, s.continuation
+           s.media_buy_id, c.is_stop, c.document, s.continuation
     from unnest(batch) c join format_1_states s using (key) where s.settled_at is null;
+
+    insert into line_blockers (line, place, key)
+    select c.line, c.blocks_at, c.key from unnest(batch) c where c.blocks_at is not null;
 
     insert into settlements (key, settled_at, due_at, version, facet, disputed, tenant, seller, tool, state,
                              media_buy_id, document, continuation, result, latest)

@@ -3,20 +3,23 @@
 -- The rows that `write` takes. Each begins with the key of the operation whose decision it is part of.
 create type new_operation as (
     key uuid, created_at timestamptz, tenant text, id text, principal text, seller text, tool text, account text,
-    natural_key text, purchase_order_ref text, follows uuid, request_key_digest uuid, binding text,
+    natural_key text, purchase_order_ref text, folded_key text, key_place integer, request_key_digest uuid, binding text,
     secrets bytea, request bytea, request_secrets bytea);
 -- Where an operation stands afterwards. `entries` and `evidence` are history that rides on its row.
 create type decision as (
     key uuid, version integer, decided_at timestamptz, tenant text, principal text, seller text, tool text,
     account text, state text, due_at timestamptz, settled_at timestamptz, disputed boolean, media_buy_id text,
+    is_stop boolean, is_waiting_for_thaw boolean,
     document text, continuation bytea, result bytea, latest bytea, entries text, evidence bytea);
 -- The version that a decision was made from.
 create type expectation as (key uuid, version integer, is_settled boolean);
-create type permit as (key uuid, account uuid);
+-- What a decision takes for granted: no freeze, no backoff, and this sum of the versions of its natural key's other purchases.
+create type reliance as (
+    key uuid, tenant text, seller text, account uuid, is_permit boolean, held_key text, holder_versions bigint);
 create type replay_key as (key uuid, id uuid, body uuid, scope uuid, expires_at timestamptz);
 create type history_row as (key uuid, version integer, at timestamptz, entries text, evidence bytea);
 -- What few decisions do. A null leaves things as they are.
-create type side_effect as (key uuid, request bytea, contested boolean, account uuid, backoff_until timestamptz);
+create type side_effect as (key uuid, request bytea, account uuid, backoff_until timestamptz);
 
 create function with_decision(history history_part[], d decision) returns history_part[]
 language sql immutable
@@ -32,7 +35,7 @@ create function write(
     tolerance interval, first_decided timestamptz, last_decided timestamptz,
     staged new_operation[], expected expectation[],
     opened decision[], moved decision[], settled decision[], amended decision[],
-    permits permit[], used_keys replay_key[], history_rows history_row[], side_effects side_effect[],
+    reliances reliance[], line_writes line_write[], used_keys replay_key[], history_rows history_row[], side_effects side_effect[],
     events event[], buys buy_write[],
     out now timestamptz, out refused uuid[], out reasons text[]
 )
@@ -55,17 +58,47 @@ declare
 begin
     -- Step 1: checks, which write nothing.
 
-    -- A decision made by a stale clock, or a send to an account that is backed off, must be made again.
+    -- A decision made by a stale clock must be made again.
     refused := '{}';
     if first_decided < started - tolerance or last_decided > started + tolerance then
         refused := array(select d.key from unnest(opened || moved || settled || amended) d
                          where d.decided_at not between started - tolerance and started + tolerance);
     end if;
-    if permits is not null then
-        refused := refused || array(select p.key from unnest(permits) p join backoffs b using (account)
-                                    where b.until > started);
-    end if;
     reasons := array_fill('moved'::text, array[cardinality(refused)]);
+
+    -- So must one that was wrong about what lies around its operation.
+    lost := '{}';
+    if reliances is not null then
+        perform pg_advisory_xact_lock_shared(freeze_lock()) from unnest(reliances) r where r.is_permit limit 1;
+        lost := array(
+            select r.key from unnest(reliances) r
+            where (select is_from_dump())
+               or (select true from freezes order by tenant limit 1) and is_frozen(r.tenant, r.seller)
+               or exists (select from backoffs b where b.account = r.account and b.until > started)
+               -- The locks keep a dispute from passing a permit unseen. An open purchase allows none anyway.
+               or r.held_key is not null and r.holder_versions <> (
+                   select coalesce(sum(coalesce((select s.version from settlements s where s.key = o.key for share),
+                                                (select p.version from open_operations p where p.key = o.key))), 0)
+                   from operations o
+                   where (o.folded_key, o.tenant, o.seller) = (r.held_key, r.tenant, r.seller)
+                     and o.key_place is not null and o.key <> r.key));
+    end if;
+    if line_writes is not null then
+        lost := lost || lock_lines(line_writes);
+    end if;
+    if buys is not null then
+        -- One tenant's claims meet in the primary key. Those of tenants that share a seller's books meet here.
+        perform pg_advisory_xact_lock(hashtextextended(b.media_buy_id, freeze_lock()))
+        from unnest(buys) b where b.kind = 'own' and b.is_shared;
+        lost := lost || array(
+            select b.key from unnest(buys) b join media_buys m on m.media_buy_id = b.media_buy_id
+            where b.kind = 'own' and (m.seller = b.seller and m.owner <> b.key
+                                      and (m.tenant = b.tenant or b.is_shared and m.endpoint = b.endpoint)) is true);
+    end if;
+    if lost <> '{}' then
+        refused := refused || lost;
+        reasons := reasons || array_fill('around'::text, array[cardinality(lost)]);
+    end if;
 
     -- A nonce counts once. A delivery key may come again, but only with the same body.
     if used_keys is not null then
@@ -98,13 +131,10 @@ begin
     if staged is not null then
         with inserted as (
             insert into operations (key, created_at, tenant, id, principal, seller, tool, account, natural_key,
-                                    purchase_order_ref, follows, request_key_digest, binding,
+                                    purchase_order_ref, folded_key, key_place, request_key_digest, binding,
                                     secrets, request, request_secrets)
             select * from unnest(staged) n
             where n.key <> all (refused)
-              and (n.follows is null or not exists (
-                  select from operations o
-                  where o.contested and (o.natural_key, o.tenant, o.seller) = (n.natural_key, n.tenant, n.seller)))
             on conflict do nothing
             returning key)
         select array(select key from inserted) into written;
@@ -126,10 +156,11 @@ begin
 
     if opened is not null then
         insert into open_operations (key, due_at, young_until, version, disputed, tenant, principal, seller, tool,
-                                     account, state, media_buy_id, document, continuation, history)
+                                     account, state, media_buy_id, is_stop, is_waiting_for_thaw, document, continuation, history)
         select d.key, d.due_at, nullif(greatest(least(d.due_at, started + interval '10 seconds'), started), started),
                d.version, d.disputed, d.tenant, d.principal, d.seller, d.tool,
-               d.account, d.state, d.media_buy_id, d.document, d.continuation, with_decision(null, d)
+               d.account, d.state, d.media_buy_id, d.is_stop, d.is_waiting_for_thaw, d.document, d.continuation,
+               with_decision(null, d)
         from unnest(opened) d where d.key <> all (refused);
     end if;
 
@@ -137,7 +168,7 @@ begin
         update open_operations o
         set version = d.version, state = d.state, due_at = d.due_at, disputed = d.disputed,
             media_buy_id = d.media_buy_id, document = d.document, continuation = d.continuation,
-            history = with_decision(o.history, d)
+            is_waiting_for_thaw = d.is_waiting_for_thaw, history = with_decision(o.history, d)
         from unnest(moved) d where o.key = d.key and d.key <> all (refused);
     end if;
 
@@ -190,12 +221,8 @@ begin
     end if;
 
     if side_effects is not null then
-        update operations o
-        set request = coalesce(e.request, o.request),
-            contested = coalesce(e.contested, o.contested),
-            follows = case when e.contested is null then o.follows end
-        from unnest(side_effects) e
-        where o.key = e.key and e.key <> all (refused) and (e.request is not null or e.contested is not null);
+        update operations o set request = e.request from unnest(side_effects) e
+        where o.key = e.key and e.key <> all (refused) and e.request is not null;
 
         insert into backoffs as b (account, until)
         select e.account, max(e.backoff_until) from unnest(side_effects) e
@@ -209,8 +236,12 @@ begin
                                  from unnest(events) e where e.key <> all (refused)));
     end if;
 
-    if buys is not null then
-        perform write_media_buys(buys, refused, started);
+    if buys is not null and write_media_buys(buys, refused, started) <> '{}' then
+        raise unique_violation using message = 'another operation took a media buy at the same moment';
+    end if;
+
+    if line_writes is not null then
+        perform write_lines(line_writes, refused);
     end if;
 
     now := clock_timestamp();

@@ -203,7 +203,9 @@ impl Resolve {
         };
         let session = Session::open(global).await?;
         let (caller, buy) = (session.operator()?, self.media_buy_id.as_deref());
-        out.operation(&session.ledger.resolve(&caller, &self.id, outcome, buy, &self.note).await?)?;
+        let mut review = adcp_ledger_core::Review::new(outcome, &self.note);
+        review.media_buy_id = buy.map(Into::into);
+        out.operation(&session.ledger.resolve(&caller, &self.id, review).await?)?;
         Ok(Exit::Success)
     }
 }

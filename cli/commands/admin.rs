@@ -73,7 +73,7 @@ pub async fn forget(global: &Global, out: &Output, is_confirmed: bool) -> anyhow
 
 pub async fn restored(global: &Global, out: &Output) -> anyhow::Result<Exit> {
     let database = Database::open(&Config::load(&global.config)?, Keys::Needed, None).await?;
-    let open = database.ledger.restored().await?;
+    let open = database.ledger.admin().restored().await?;
     let sentence = format!(
         "Went through {}: any that was unsent now counts as possibly sent. The ledger can be started.",
         count(open, "open operation")

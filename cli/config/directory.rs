@@ -124,6 +124,7 @@ impl Config {
         seller.callbacks = entry.callbacks.unwrap_or_default();
         seller.jwks_url = entry.jwks_url.as_ref().map(url).transpose()?;
         seller.serializes_terminal_writes = entry.serializes_terminal_writes;
+        seller.trust_replay = entry.trust_replay;
         seller.poll_interval = entry.poll_interval.map_or(seller.poll_interval, |it| it.0);
         seller.resend_window = entry.resend_window.map(|it| it.0);
         seller.review_after = entry.review_after.map_or(seller.review_after, |it| it.0);

@@ -113,6 +113,8 @@ pub struct Seller {
     pub jwks_url: Option<Spanned<String>>,
     #[serde(default)]
     pub serializes_terminal_writes: bool,
+    #[serde(default)]
+    pub trust_replay: bool,
     pub timeout: Option<Period<10, HOUR>>,
     pub poll_interval: Option<Period<10, { 30 * DAY }>>,
     pub resend_window: Option<Period<0, { 365 * DAY }>>,

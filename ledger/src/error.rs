@@ -11,23 +11,22 @@ pub enum Error {
     #[error("invalid: {}", list(.0))]
     Invalid(Vec<Violation>),
     /// The id is taken by an operation with other content.
-    #[error("operation {0} already exists with other content: use a new id for a new write")]
-    Drift(String),
-    /// Another purchase holds the natural key.
     #[error(
-        "the natural key is held by operation {holder}, which is {state}: \
-         to buy again once it has completed, name it in `after`"
+        "{0}. It was staged with other content, and nothing more has been sent: read that operation for its outcome"
     )]
+    Drift(Box<Existing>),
+    /// Another purchase holds the natural key.
+    #[error("this order has been placed already: {}", Existing::describe(holder, state, media_buy_id.as_deref()))]
     NaturalKeyHeld {
         /// Its id.
         holder: String,
         /// Its state.
         state: String,
+        /// Its buy, if one is known.
+        media_buy_id: Option<String>,
     },
     /// The request's own `idempotency_key` belongs to another operation.
-    #[error(
-        "the request's idempotency_key belongs to another operation: leave it out and the ledger mints one"
-    )]
+    #[error("this request has been staged already, under another operation id with the same idempotency_key")]
     IdempotencyKeyTaken,
     /// The write would pass a limit.
     #[error(transparent)]
@@ -72,6 +71,31 @@ pub enum Error {
     /// The configuration is wrong.
     #[error("{0}")]
     Config(String),
+}
+
+/// The operation that is stored under an id.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Existing {
+    /// That id.
+    pub id: String,
+    /// Its state.
+    pub state: String,
+    /// The media buy that it created or changes.
+    pub media_buy_id: Option<String>,
+}
+
+impl Existing {
+    fn describe(id: &str, state: &str, media_buy_id: Option<&str>) -> String {
+        let buy = media_buy_id.map(|buy| format!(", with media buy {buy:?}")).unwrap_or_default();
+        format!("operation {id} exists and is {state}{buy}")
+    }
+}
+
+impl std::fmt::Display for Existing {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&Self::describe(&self.id, &self.state, self.media_buy_id.as_deref()))
+    }
 }
 
 impl Error {

@@ -6,13 +6,14 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use crate::{
-    Authorizer, Error, LedgerKey,
+    Error,
     metrics::Metrics,
-    operations::recent::Recent,
-    operations::waiting::Waiters,
-    sellers::peers::Peers,
-    store::vault::Vault,
-    store::{Database, Find, Store, snapshot::Snapshot},
+    rules::{ids::Digest, parties::is_name},
+    sellers::{access::Authorizer, gate::Gate},
+    store::{
+        Database, Store,
+        vault::{LedgerKey, Vault},
+    },
 };
 
 /// How to reach the database, and the settings that all of a deployment's processes share.
@@ -80,11 +81,8 @@ pub struct Ledger(Arc<Shared>);
 
 #[doc(hidden)]
 pub struct Shared {
-    pub(crate) store: Store,
-    pub(crate) vault: Arc<Vault>,
-    pub(crate) authorizer: Arc<dyn Authorizer>,
-    pub(crate) peers: Peers,
-    pub(crate) waiters: Waiters,
+    pub(crate) store: Arc<Store>,
+    pub(crate) gate: Gate,
     pub(crate) metrics: Metrics,
     /// Without a trailing slash.
     pub(crate) public_url: Option<String>,
@@ -92,7 +90,6 @@ pub struct Shared {
     pub(crate) limits: CallbackLimits,
     /// Sends that outlive the call that began them.
     pub(crate) sends: TaskTracker,
-    pub(crate) recent: Recent,
 }
 
 impl std::ops::Deref for Ledger {
@@ -118,18 +115,15 @@ impl Ledger {
             vault.fingerprints(),
             metrics.clone(),
         )?;
+        let store = Arc::new(Store::new(db, vault));
         Ok(Self(Arc::new(Shared {
-            store: Store::new(db, vault.clone()),
-            vault,
-            authorizer,
-            peers: Peers::default(),
-            waiters: Waiters::default(),
+            gate: Gate::new(authorizer, store.clone(), options.lease),
+            store,
             metrics,
             public_url: options.public_url.as_ref().map(callback_base).transpose()?,
             lease: options.lease,
             limits: options.callbacks,
             sends: TaskTracker::new(),
-            recent: Recent::default(),
         })))
     }
 
@@ -157,14 +151,8 @@ impl Ledger {
 
     /// A digest that only holders of the first ledger key can make, for values that any replica must be able to check.
     pub fn keyed_digest(&self, parts: &[&str]) -> [u8; 32] {
-        // It is twice as long as a row's key, so it is never the seed of an operation's secrets.
-        let digest =
-            crate::rules::machine::Digest::of(&parts.iter().map(|part| part.as_bytes()).collect::<Vec<_>>());
-        self.vault.seed(&digest.0)
-    }
-
-    pub(crate) async fn load(&self, find: Find, with_request: bool) -> Result<Snapshot, Error> {
-        self.store.load(find, with_request).await
+        let digest = Digest::of(&parts.iter().map(|part| part.as_bytes()).collect::<Vec<_>>());
+        self.store.vault.keyed_digest(&digest.0)
     }
 
     /// How long a lease lasts between renewals.
@@ -175,8 +163,7 @@ impl Ledger {
 
 /// Signers disagree about how to canonicalize a query or an escape, so callback URLs have neither.
 fn callback_base(url: &Url) -> Result<String, Error> {
-    let plain_path =
-        url.path().split('/').all(|step| step.is_empty() || crate::sellers::directory::is_name(step));
+    let plain_path = url.path().split('/').all(|step| step.is_empty() || is_name(step));
     let plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty() && plain_path;
     if !plain || !matches!(url.scheme(), "http" | "https") {
         return Err(Error::Config(

@@ -35,7 +35,6 @@ pub mod rules;
 mod admin;
 mod error;
 mod events;
-mod json;
 mod ledger;
 mod media_buys;
 mod metrics;
@@ -55,7 +54,7 @@ pub use self::{
     admin::doctor::{Finding, Health},
     admin::prune::Chore,
     admin::upgrade::Progress,
-    error::Error,
+    error::{Error, Existing},
     events::{
         Claim, DEFAULT_MAX_EVENT_ATTEMPTS, DEFAULT_STREAM, EVENT_TYPES, Event, EventLease, EventTable,
         Events, OutboxFilter, OutboxItem, Subscription,
@@ -63,27 +62,35 @@ pub use self::{
     ledger::{CallbackLimits, Ledger, Options},
     media_buys::{MediaBuy, MediaBuyPage, MediaBuyWrite, PackageBudget, WatchBatch},
     money::{Allowance, Finances, LimitUsage, Report, ReportItem},
-    operations::actions::{CurrentPause, Outcome},
-    operations::advance::Due,
+    operations::actions::{Outcome, Review},
     operations::callbacks::{Receipt, Route},
-    operations::dispatch::Permit,
+    operations::pauses::CurrentPause,
+    operations::permit::Permit,
     operations::relay::Relay,
     operations::stage::Staged,
     queries::Queries,
     queries::history::HistoryItem,
     queries::list::{Filter, Page},
     queries::overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
-    queries::view::{OperationView, PauseView, RefusedCallbacks},
+    queries::view::{OperationView, PauseView},
     rules::derived_key::derived_key,
-    rules::machine::{Reason, Source, State},
+    rules::machine::{Reason, Source, State, Stop},
     rules::money::{Currency, Exceeded, Limit, Money, NotACurrency, Period},
-    rules::request::{Adopt, MARKER, MAX_REQUEST_BYTES, NewOperation},
+    rules::new_operation::{Adopt, MARKER, NewOperation},
+    rules::parties::{Callbacks, Caller, Role, Seller},
+    rules::request::MAX_REQUEST_BYTES,
+    rules::snapshot::RefusedCallbacks,
     rules::watch::Totals,
-    sellers::access::{Access, AccessError, Authorizer, Callbacks, Caller, Role, Seller},
+    sellers::access::{Access, AccessError, Authorizer},
     sellers::directory::{Directory, Principal, Tenants},
     store::Wake,
+    store::freezes::Freeze,
     store::outbox::Retry,
     store::vault::LedgerKey,
 };
 #[doc(hidden)]
-pub use self::{events::EventQueue, store::outbox::QueueName};
+pub use self::{
+    events::EventQueue,
+    operations::work::{Due, Plumbing},
+    store::outbox::QueueName,
+};

@@ -20,6 +20,7 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0005_operations.sql"),
         include_str!("../0005_events.sql"),
         include_str!("../0005_media_buys.sql"),
+        include_str!("../0005_order.sql"),
         include_str!("../0005_keys.sql"),
         include_str!("../0005_upgrade.sql"),
         include_str!("../0005_lists.sql"),

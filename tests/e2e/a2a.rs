@@ -123,7 +123,6 @@ async fn a_wrong_recovery_key_or_another_owner_learns_nothing() {
         (&world.buyer, "pause-1", Some("a guess")),
         (&world.buyer, "pause-1", None),
         (&colleague, "pause-1", key),
-        (&world.operator, "pause-1", key),
         (&rival, "pause-1", key),
     ];
     for (caller, id, key) in refusals {

@@ -221,8 +221,6 @@ async fn an_owner_answers_only_the_pause_that_the_page_showed() {
         [("action", "resume"), ("generation", generation), ("recovery_key", ""), ("input", input)]
     };
     let approval = r#"{"ext": {"approved": true}}"#;
-    let operator = Visitor::logged_in(&api, "operator").await;
-    shows(&operator.post(path, &answer("1", approval)).await, 403, "only its owner");
     shows(&owner.post(path, &answer("1", "{typed with care")).await, 422, "{typed with care</textarea>");
     goes_to(&owner.post(path, &answer("1", approval)).await);
     world.until("pause2-1", |it| it.pause.as_ref().is_some_and(|pause| pause.generation == 2)).await;

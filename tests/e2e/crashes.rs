@@ -49,7 +49,7 @@ impl Flow {
     fn orders(self) -> &'static [&'static str] {
         match self {
             Self::Inline => &["sync-1", "sync-2"],
-            Self::Resend => &["lost_reply-1"],
+            Self::Resend => &["drop-1"],
             Self::Callback | Self::Poll => &["manual-1"],
             Self::Readback => &["garble-1"],
             Self::Publish | Self::Watch => &["sync-1"],
@@ -75,15 +75,18 @@ impl Scene {
             .without_worker()
             .options(move |options| options.public_url = public_url.parse().ok())
             .sandbox(|seller| (seller.callback_attempts, seller.callback_retry_ms) = (1200, 100));
-        if !matches!(flow, Flow::Poll | Flow::Watch) {
+        if !matches!(flow, Flow::Poll | Flow::Watch | Flow::Inline | Flow::Resend) {
             setup = setup.slow_polls();
         }
         let world = if is_a2a { setup.a2a() } else { setup }.start().await;
 
         let (url, protocol) = (world.seller.endpoint.url.as_str(), if is_a2a { "a2a" } else { "mcp" });
+        // A purchase is resent only once the seller's list has had this long to show it.
+        let poll_interval =
+            if matches!(flow, Flow::Inline | Flow::Resend | Flow::PauseA) { "200ms" } else { "1h" };
         deployment.rest = format!(
             "[[principals]]\nid = \"buyer\"\ntenant = {TENANT:?}\ntoken = \"buyer-token\"\nrole = \"buyer\"\n\
-             {}poll_interval = \"1h\"\nreview_after = \"1s\"\n{}",
+             {}poll_interval = {poll_interval:?}\nreview_after = \"1s\"\n{}",
             seller_entry(SELLER, url, protocol, &world.sandbox.token()),
             if flow == Flow::Publish { sink_entry(&sink.url()) } else { String::new() },
         );
@@ -109,8 +112,8 @@ impl Scene {
             Flow::Watch => world.sandbox.set_status(&bought.media_buy_id.unwrap(), "paused").unwrap(),
             Flow::ResumeFromPauseB => {
                 self.answer(1).await;
-                for due in world.ledger.claim_due(1, 1, &[]).await.unwrap() {
-                    world.ledger.advance(&due, ()).await.unwrap();
+                for due in world.ledger.work().claim_due(1, 1, &[]).await.unwrap() {
+                    world.ledger.work().advance(&due, ()).await.unwrap();
                 }
             }
             _ => {}
@@ -398,7 +401,7 @@ async fn a_caller_frozen_past_its_lease_changes_nothing_when_it_wakes() {
     world.start_worker();
     crate::support::until("the purchase", || world.sandbox.purchases("sync-1") == 1).await;
     caller.signal(Signal::SIGSTOP);
-    world.until("sync-1", |it| it.attempts > 1).await;
+    world.reaches("sync-1", State::Completed).await;
     world.sandbox.release_replies();
     let winner = world.ledger.wait(&world.buyer, "sync-1", Duration::from_secs(60)).await.unwrap();
     caller.signal(Signal::SIGCONT);

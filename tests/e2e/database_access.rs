@@ -192,7 +192,7 @@ async fn the_ledger_runs_over_tls_with_only_the_documented_grants() {
         world.ends(order, State::Completed, 1).await;
     }
     assert_eq!(world.ends("garble-1", State::Completed, 1).await.source, Some(Source::Readback));
-    world.ledger.restored().await.unwrap();
+    world.ledger.admin().restored().await.unwrap();
     let mut rotated = world.options.clone();
     rotated.keys.insert(0, LedgerKey::generate());
     assert!(Ledger::new(rotated, world.directory.clone()).unwrap().admin().reseal().await.unwrap() > 0);

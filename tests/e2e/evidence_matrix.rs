@@ -31,7 +31,7 @@ async fn each_channel_settles_a_buy() {
 
 #[tokio::test]
 async fn a_lost_reply_is_resent_with_the_same_bytes() {
-    let world = World::start().await;
+    let world = crate::support::Setup::default().trusting_replay().start().await;
     assert!(world.buy("lost_reply-1").await.is(State::DispatchUncertain));
     let operation = world.ends("lost_reply-1", State::Completed, 1).await;
     let audit = world.sandbox.order("lost_reply-1").unwrap();

@@ -33,7 +33,7 @@ fn legacy_purchase(order: &str) -> NewOperation {
 
 #[tokio::test]
 async fn case_01_a_reply_lost_with_our_process_is_resent_byte_for_byte() {
-    let world = World::start().await;
+    let world = crate::support::Setup::default().trusting_replay().start().await;
     send_and_die(&world, "sync-1", Duration::from_secs(86400)).await;
     world.ends("sync-1", State::Completed, 1).await;
     let audit = world.sandbox.order("sync-1").unwrap();
@@ -52,7 +52,7 @@ async fn case_02_a_resend_failed_with_a_passing_error_waits_for_the_callback() {
 
 #[tokio::test]
 async fn case_03_a_refused_resend_says_nothing_about_the_first_attempt() {
-    let world = World::start().await;
+    let world = crate::support::Setup::default().late_listing().start().await;
     for order in ["resend_unauthorized-1", "resend_invalid-1"] {
         world.buy(order).await;
         let operation = world.ends(order, State::Completed, 1).await;

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, time::Duration};
 
 use adcp_ledger_core::{
-    Caller, Chore, Error, Filter, Ledger, LedgerKey, Options, Receipt, Role, Route, State, Tenants,
+    Caller, Chore, Error, Filter, Ledger, LedgerKey, Options, Receipt, Review, Role, Route, State, Tenants,
 };
 use adcp_ledger_sandbox::samples;
 use serde_json::{Value, json};
@@ -149,8 +149,11 @@ async fn the_first_format_is_opened_read_in_full_and_carried_on_from() {
         world.ends(id, State::Completed, 1).await;
     }
     let operator = Caller::new("operator", TENANT, Role::Operator);
-    let reviewed =
-        ledger.resolve(&operator, "double_book-1", adcp_ledger_core::Outcome::Reviewed, None, "Refunded.");
+    let reviewed = ledger.resolve(
+        &operator,
+        "double_book-1",
+        Review::new(adcp_ledger_core::Outcome::Reviewed, "Refunded."),
+    );
     assert!(!reviewed.await.unwrap().disputed);
     for chore in Chore::ROUTINE {
         ledger.admin().prune(chore).await.unwrap();

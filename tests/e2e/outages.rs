@@ -241,10 +241,11 @@ async fn a_resume_that_is_begun_just_as_the_database_goes_away_is_sent_when_it_i
     world.buy("pause-1").await;
     let token = ledger.pause(buyer, "pause-1", None).await.unwrap().token;
     ledger.resume(buyer, "pause-1", &token, json!({})).await.unwrap();
-    let due = ledger.claim_due(1, 1, &[]).await.unwrap();
+    let due = ledger.work().claim_due(1, 1, &[]).await.unwrap();
     proxy.remove_target(door().address);
     proxy.drop_reply_to(WRITE);
-    let (advanced, ()) = tokio::join!(ledger.advance(&due[0], ()), async {
+    let work = ledger.work();
+    let (advanced, ()) = tokio::join!(work.advance(&due[0], ()), async {
         until("the commit", || proxy.dropped_replies() == 1).await;
         assert!(ledger.ready().await.is_err());
         proxy.add_target(door().address);

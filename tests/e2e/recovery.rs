@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::{Error, NewOperation, Outcome, Reason, Seller, Source, State, Tenants};
+use adcp_ledger_core::{Error, NewOperation, Outcome, Reason, Review, Seller, Source, State, Tenants};
 use adcp_ledger_sandbox::{self as sandbox, Replay, SellerOptions, samples};
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -128,7 +128,8 @@ async fn a_slow_reply_keeps_its_lease_and_is_not_resent() {
     let ledger = world.fresh();
     ledger.submit(&world.buyer, "slow-1", world.order("slow-1"), Duration::ZERO).await.unwrap();
     world.reaches("slow-1", State::Dispatching).await;
-    let refused = world.ledger.resolve(&world.operator, "slow-1", Outcome::Failed, None, "Too slow.").await;
+    let refused =
+        world.ledger.resolve(&world.operator, "slow-1", Review::new(Outcome::Failed, "Too slow.")).await;
     assert!(matches!(refused, Err(Error::Conflict { why: "an attempt is in flight", .. })));
     assert_eq!(world.ends("slow-1", State::Completed, 1).await.attempts, 1);
 }
@@ -174,7 +175,9 @@ async fn a_reviewer_is_on_record_and_the_sellers_later_result_is_published_as_re
     );
     let buy = world.sandbox.order("no_task_id-1").unwrap().media_buy_ids.remove(0);
     let resolve = async |caller, buy| {
-        world.ledger.resolve(caller, "no_task_id-1", Outcome::Completed, buy, "Confirmed by phone.").await
+        let mut review = Review::new(Outcome::Completed, "Confirmed by phone.");
+        review.media_buy_id = Option::<&str>::map(buy, Into::into);
+        world.ledger.resolve(caller, "no_task_id-1", review).await
     };
     assert!(matches!(resolve(&world.buyer, Some(&buy)).await, Err(Error::Forbidden(_))));
     assert!(matches!(resolve(&world.operator, None).await, Err(Error::Invalid(_))));
@@ -224,10 +227,11 @@ async fn one_paged_scan_serves_every_uncertain_operation_of_an_account() {
 #[tokio::test]
 async fn two_buys_with_one_marker_raise_a_dispute() {
     // The seller claims to replay, forgets the key at once, and so books the resend too.
-    let world = World::start().await;
+    let world = crate::support::Setup::default().late_listing().start().await;
     world.buy("forget-1").await;
     world.ends("forget-1", State::Completed, 2).await;
-    let operation = world.ledger.check(&world.buyer, "forget-1").await.unwrap();
+    let check = async || world.ledger.check(&world.buyer, "forget-1").await.ok().filter(|it| it.disputed);
+    let operation = crate::support::eventually("both buys in the list", check).await;
     assert_eq!(
         (operation.disputed, &operation.other_media_buy_ids[..]),
         (true, &world.sandbox.order("forget-1").unwrap().media_buy_ids[..1])
@@ -235,14 +239,14 @@ async fn two_buys_with_one_marker_raise_a_dispute() {
 }
 
 #[tokio::test]
-async fn a_shared_purchase_order_is_only_a_lead() {
-    let world =
-        Setup::default().sandbox(|seller| seller.readback_context = false).quick_review().start().await;
+async fn a_buy_that_is_listed_without_its_marker_is_known_by_its_terms() {
+    let world = Setup::default().sandbox(|seller| seller.readback_context = false).start().await;
     world.buy("garble-1").await;
-    let operation = world
-        .until("garble-1", |it| it.is(State::NeedsReview) && it.reason.as_ref().unwrap().contains("Lead"))
-        .await;
-    assert!(operation.reason.unwrap().contains(&world.sandbox.order("garble-1").unwrap().media_buy_ids[0]));
+    let operation = world.ends("garble-1", State::Completed, 1).await;
+    assert_eq!(
+        operation.media_buy_id.as_ref(),
+        world.sandbox.order("garble-1").unwrap().media_buy_ids.first()
+    );
 }
 
 #[tokio::test]
@@ -282,7 +286,7 @@ async fn after_a_restore_an_unsent_operation_is_read_back_and_not_bought_again()
     );
     world.sql(&restore).await;
 
-    assert_eq!(world.ledger.restored().await.unwrap(), 1);
+    assert_eq!(world.ledger.admin().restored().await.unwrap(), 1);
     assert!(matches!(world.ledger.cancel(&world.buyer, "sync-1").await, Err(Error::Conflict { .. })));
     world.start_worker();
     assert_eq!(world.ends("sync-1", State::Completed, 1).await.source, Some(Source::Readback));

@@ -5,7 +5,7 @@ mod soak;
 
 use std::time::Duration;
 
-use adcp_ledger_core::{Chore, Error, Outcome, State};
+use adcp_ledger_core::{Chore, Error, Outcome, Review, State};
 use adcp_ledger_worker::Retention;
 
 use crate::{
@@ -77,7 +77,7 @@ async fn open_recent_and_disputed_operations_keep_their_payloads_until_their_tur
 
     world
         .ledger
-        .resolve(&world.operator, "double_book-1", Outcome::Reviewed, None, "refunded")
+        .resolve(&world.operator, "double_book-1", Review::new(Outcome::Reviewed, "refunded"))
         .await
         .unwrap();
     let is_at_rest = async || {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use adcp_ledger_core::{
-    Adopt, Caller, Error, MARKER, NewOperation, Outcome, Reason, Role, Source, State, protocol::json,
+    Adopt, Caller, Error, MARKER, NewOperation, Outcome, Reason, Review, Role, Source, State, protocol::json,
     tokio_postgres,
 };
 use adcp_ledger_sandbox::{self as sandbox, samples};
@@ -160,7 +160,7 @@ async fn a_disputed_failure_blocks_its_natural_key_until_it_is_reviewed() {
     world.send("op", under_key("order", "manual-1")).await;
     world
         .ledger
-        .resolve(&world.operator, "op", Outcome::Failed, None, "The seller says it has nothing.")
+        .resolve(&world.operator, "op", Review::new(Outcome::Failed, "The seller says it has nothing."))
         .await
         .unwrap();
     world.sandbox.finish("manual-1", sandbox::Outcome::Completed).unwrap();
@@ -168,11 +168,9 @@ async fn a_disputed_failure_blocks_its_natural_key_until_it_is_reviewed() {
 
     let again = async || world.ledger.stage(&world.buyer, "again", under_key("order", "sync-1")).await;
     assert_eq!(holder(again().await.unwrap_err()), "op");
-    world
-        .ledger
-        .resolve(&world.operator, "op", Outcome::Reviewed, None, "The seller canceled that buy.")
-        .await
-        .unwrap();
+    let mut review = Review::new(Outcome::Reviewed, "The seller canceled that buy.");
+    review.free_natural_key = Some(true);
+    world.ledger.resolve(&world.operator, "op", review).await.unwrap();
     assert!(again().await.unwrap().created);
 }
 

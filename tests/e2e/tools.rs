@@ -139,12 +139,13 @@ async fn changes_are_never_held_up_by_the_natural_key_and_a_stale_revision_fails
 }
 
 #[tokio::test]
-async fn a_change_in_doubt_gets_a_lead_and_no_outcome_from_readback() {
+async fn a_change_in_doubt_is_completed_by_a_buy_that_shows_it() {
     let world = Setup::default().quick_review().start().await;
     let buy = world.buy("sync-1").await.media_buy_id.unwrap();
     let request = json!({"account": {"account_id": samples::ACCOUNT}, "media_buy_id": buy, "revision": 1, "paused": true, "context": {"sandbox": "garble"}});
     world.send("pause", write("control_media_buy", "sync-1", request)).await;
-    world
-        .until("pause", |it| it.is(State::NeedsReview) && it.reason.as_ref().unwrap().contains("revision 2"))
-        .await;
+    assert_eq!(
+        world.reaches("pause", State::Completed).await.source,
+        Some(adcp_ledger_core::Source::Readback)
+    );
 }

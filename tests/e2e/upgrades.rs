@@ -1,6 +1,6 @@
 //! Two releases share a database: this one meets fields, states and a schema newer than its own.
 
-use adcp_ledger_core::{Error, Filter, Outcome, State, Tenants};
+use adcp_ledger_core::{Error, Filter, Outcome, Review, State, Tenants};
 use adcp_ledger_sandbox::Outcome::Completed;
 use serde_json::{Value, json};
 
@@ -18,30 +18,29 @@ async fn document(world: &World) -> Value {
     serde_json::from_str(&world.sql("select document from @.states").await).unwrap()
 }
 
-/// Adds a field to the operation's document and to each object in it. Returns the names of those.
-async fn add_fields(world: &World) -> Vec<String> {
-    let (mut document, mut names) = (document(world).await, Vec::new());
-    for (name, member) in document.as_object_mut().unwrap().iter_mut().filter(|(_, it)| it.is_object()) {
-        member[NEW_FIELD] = json!({"in": name});
-        names.push(name.clone());
-    }
+/// Adds a field to the operation's document, and to the object in it at `within`.
+async fn add_fields(world: &World, within: &str) {
+    let mut document = document(world).await;
+    document.pointer_mut(within).unwrap()[NEW_FIELD] = json!({"in": within});
     document[NEW_FIELD] = json!([1, {"deep": null}]);
     for table in ["open_operations", "settlements"] {
         world
             .sql(&format!("update @.{table} set version = version + 1, document = $doc${document}$doc$"))
             .await;
     }
-    names
 }
 
 /// Checks that a change is committed, and that the added fields outlive it.
 async fn keeps_fields<T>(world: &World, within: &str, change: impl Future<Output = T>) {
-    assert!(add_fields(world).await.contains(&within.into()), "there is no {within}");
+    add_fields(world, within).await;
     let before = document(world).await;
     change.await;
     let after = document(world).await;
     assert_ne!(before, after);
-    assert_eq!((&after[NEW_FIELD], &after[within][NEW_FIELD]), (&before[NEW_FIELD], &json!({"in": within})));
+    assert_eq!(
+        (&after[NEW_FIELD], &after.pointer(within).unwrap()[NEW_FIELD]),
+        (&before[NEW_FIELD], &json!({"in": within}))
+    );
 }
 
 #[tokio::test]
@@ -50,11 +49,12 @@ async fn unknown_fields_of_an_operation_its_pause_and_its_settlement_survive_cha
     let World { ledger, buyer, .. } = &world;
     world.buy("pause-1").await;
     let token = ledger.pause(buyer, "pause-1", None).await.unwrap().token;
-    keeps_fields(&world, "pause", ledger.resume(buyer, "pause-1", &token, json!({}))).await;
+    keeps_fields(&world, "/phase/open/progress/paused", ledger.resume(buyer, "pause-1", &token, json!({})))
+        .await;
     world.start_worker();
     world.ends("pause-1", State::Completed, 1).await;
     assert!(document(&world).await[NEW_FIELD].is_array());
-    keeps_fields(&world, "settlement", ledger.check(buyer, "pause-1")).await;
+    keeps_fields(&world, "/phase/settled", ledger.check(buyer, "pause-1")).await;
 }
 
 #[tokio::test]
@@ -103,13 +103,13 @@ async fn leaves_alone_a_state_with(document: Value) {
         ledger.queries().list(&Tenants::All, &Filter::default()).await.unwrap().items[0].state,
         "escalated"
     );
-    assert_eq!(ledger.claim_due(10, 10, &[]).await.unwrap(), []);
+    assert_eq!(ledger.work().claim_due(10, 10, &[]).await.unwrap(), []);
     world.sandbox.finish_silently("manual-1", Completed).unwrap();
     assert_eq!(world.sandbox.send(&world.sandbox.callback("manual-1").unwrap()).await.unwrap(), 503);
     let refusals = [
         ledger.check(buyer, "manual-1").await,
         ledger.cancel(buyer, "manual-1").await,
-        ledger.resolve(operator, "manual-1", Outcome::Failed, None, "It looks stuck.").await,
+        ledger.resolve(operator, "manual-1", Review::new(Outcome::Failed, "It looks stuck.")).await,
     ];
     assert!(refusals.iter().all(|it| matches!(it, Err(Error::Unreadable(_)))), "{refusals:?}");
     assert_eq!(world.buy("manual-1").await.state, "escalated");

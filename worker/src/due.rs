@@ -48,14 +48,15 @@ impl Drop for Place {
 }
 
 pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
-    let (hand, tasks, mut wake) = (Arc::new(Hand::default()), TaskTracker::new(), ledger.wake_for_work());
+    let (hand, tasks, mut wake) =
+        (Arc::new(Hand::default()), TaskTracker::new(), ledger.work().wake_for_work());
     let (mut is_down, mut pacing) = (false, Pacing::new(crate::LONGEST_REST));
     while !shutdown.is_cancelled() {
         let counts = hand.counts();
         let in_hand: Vec<_> =
             counts.iter().map(|((tenant, seller), n)| (tenant.as_str(), seller.as_str(), *n)).collect();
         let started = Instant::now();
-        let claimed = match ledger.claim_due(CLAIM, SHARE, &in_hand).await {
+        let claimed = match ledger.work().claim_due(CLAIM, SHARE, &in_hand).await {
             Ok(claimed) => claimed,
             Err(error) => {
                 if !std::mem::replace(&mut is_down, true) {
@@ -80,8 +81,8 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
             let ledger = ledger.clone();
             tasks.spawn(async move {
                 let outcome = match place {
-                    Some(place) => ledger.advance(&due, place).await,
-                    None => ledger.postpone(&due).await,
+                    Some(place) => ledger.work().advance(&due, place).await,
+                    None => ledger.work().postpone(&due).await,
                 };
                 if let Err(error) = outcome {
                     tracing::debug!(tenant = due.tenant, seller = due.seller, %error, "left for the next claim");

@@ -93,6 +93,7 @@ impl Worker {
     /// but also ends if the schema is migrated to one that this release may not use.
     pub async fn run(self, shutdown: CancellationToken) {
         let shutdown = shutdown.child_token();
+        shutdown.run_until_cancelled(schema::notice_a_restore(&self.ledger)).await;
         tokio::join!(
             schema::run(&self.ledger, &shutdown),
             due::run(&self.ledger, &shutdown),

@@ -83,7 +83,9 @@ async fn resolve(visit: &Visit, caller: &Caller, id: &str, draft: &Draft) -> Res
         .map_err(|_| Error::invalid("/outcome", "must be chosen"))?;
     let (buy, note) =
         (draft.media_buy_id.as_deref().map(str::trim), draft.note.as_deref().unwrap_or_default());
-    visit.app.ledger.resolve(caller, id, outcome, buy, note).await
+    let mut review = adcp_ledger_core::Review::new(outcome, note);
+    review.media_buy_id = buy.map(Into::into);
+    visit.app.ledger.resolve(caller, id, review).await
 }
 
 /// The resume token stays on the server. The form names the pause that it answers, so it cannot answer a later one.

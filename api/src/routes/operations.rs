@@ -1,6 +1,6 @@
 //! The routes under `/v1/operations`.
 
-use adcp_ledger_core::{CurrentPause, HistoryItem, NewOperation, OperationView, Outcome, Page, Role};
+use adcp_ledger_core::{CurrentPause, HistoryItem, NewOperation, OperationView, Page, Review, Role};
 use axum::{
     body::Body,
     extract::{Request, State},
@@ -234,23 +234,12 @@ async fn resume_operation(
     Ok(json(StatusCode::ACCEPTED, &app.follow(&caller, operation, patience).await))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Resolve {
-    outcome: Outcome,
-    /// The media buy of a completed purchase.
-    media_buy_id: Option<String>,
-    /// How you know. The history keeps it.
-    #[schema(min_length = 1, max_length = 4096)]
-    note: String,
-}
-
 /// Settle an operation by hand, or close its dispute
 ///
 /// It needs the operator role.
 #[utoipa::path(
     post, path = "/v1/operations/{id}/resolve", tag = "operations", params(Id),
-    request_body = Resolve,
+    request_body = Review,
     responses(
         (status = 200, description = "The operation afterwards", body = OperationView),
         (status = 409, description = "`conflict`: an attempt is in flight, it is settled, or it is not disputed"),
@@ -265,8 +254,8 @@ async fn resolve_operation(
 ) -> Reply {
     let caller = auth.caller()?;
     Params::none(&uri)?;
-    let (body, _room) = app.read::<Resolve>(&caller, body).await?;
-    ok(&app.ledger.resolve(&caller, &id, body.outcome, body.media_buy_id.as_deref(), &body.note).await?)
+    let (body, _room) = app.read::<Review>(&caller, body).await?;
+    ok(&app.ledger.resolve(&caller, &id, body).await?)
 }
 
 /// Cancel an operation that never ran

@@ -3,6 +3,7 @@
 pub(crate) mod doctor;
 pub(crate) mod prune;
 pub(crate) mod reseal;
+mod restore;
 pub(crate) mod upgrade;
 
 use crate::Ledger;

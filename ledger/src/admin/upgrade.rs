@@ -1,7 +1,15 @@
 //! Creating the schema, and carrying over what release 0.1 stored.
 
+use jiff::Timestamp;
+use serde_json::Value;
+
 use crate::{
     Admin, Error,
+    rules::{
+        intent,
+        machine::{Intent, Operation},
+        natural_key::KeyPlace,
+    },
     store::upgrade::{Converted, OldOperation},
 };
 
@@ -48,11 +56,20 @@ impl Admin<'_> {
 }
 
 /// Everything that format 2 works out for an operation of format 1.
-fn convert(old: OldOperation) -> Result<Converted, Error> {
-    let OldOperation { key, binding, document, mut secrets, request, .. } = old;
+fn convert(old: OldOperation, now: Timestamp) -> Result<Converted, Error> {
+    let OldOperation { key, mut binding, document, mut secrets, request, .. } = old;
     // Format 1 kept a request's secrets with the operation's own, where pruning left them.
     if let (Some(secrets), None) = (secrets.as_mut(), &request) {
         secrets.in_request.clear();
     }
-    Ok(Converted { key, binding, document, secrets })
+    let request: Value = request.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    let intent = intent::of_request(binding.tool()?, &request, binding.media_buy_id.is_some());
+    binding.stops = intent::stop_in(&request).filter(|_| binding.media_buy_id.is_some());
+    let mut op = Operation::from_format_1(&document, intent, now)
+        .map_err(|_| Error::Unreadable(format!("the document of {key} in format_1_states is damaged")))?;
+    if intent == Intent::Purchase {
+        let number = old.purchases_before;
+        op.key_place = KeyPlace { number, after: old.follows_another.then_some(number - 1) };
+    }
+    Ok(Converted { key, binding, op, secrets })
 }

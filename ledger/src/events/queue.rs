@@ -146,6 +146,6 @@ impl Events<'_> {
     /// Whether this process is configured for a tenant at all.
     #[doc(hidden)]
     pub fn serves(self, tenant: &str) -> bool {
-        self.ledger.authorizer.serves(tenant)
+        self.ledger.gate.authorizer.serves(tenant)
     }
 }

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     OperationView,
-    operations::commit::Change,
+    rules::incoming::Incoming,
     rules::machine::{Entry, EventKind, Input, Keep, Word},
-    store::{Event, snapshot::Snapshot, vault::Vault},
+    rules::snapshot::Snapshot,
+    store::{Event, vault::Vault},
 };
 
 pub(super) const SETTLED: &str = "adcp.operation.settled";
@@ -81,14 +82,14 @@ impl Snapshot {
     pub(crate) fn event(
         &self,
         kind: EventKind,
-        change: &Change,
+        incoming: &Incoming,
         keep: Keep,
         entries: &[Entry],
         now: Timestamp,
         vault: &Vault,
     ) -> Event {
         let evidence = match kind {
-            EventKind::Disputed => Some(self.rival(change, keep, entries)),
+            EventKind::Disputed => Some(self.rival(incoming, keep, entries)),
             EventKind::Revised => Some(json!(self.latest.as_deref())),
             _ => None,
         };
@@ -119,10 +120,10 @@ impl Snapshot {
     }
 
     /// The other outcome. If this very change is the winner, the rival came earlier and its bytes are in the history.
-    fn rival(&self, change: &Change, keep: Keep, entries: &[Entry]) -> Value {
+    fn rival(&self, incoming: &Incoming, keep: Keep, entries: &[Entry]) -> Value {
         let notes: Vec<_> =
             entries.iter().filter(|entry| entry.kind == "dispute").map(|entry| &*entry.note).collect();
-        let error = match &change.input {
+        let error = match &incoming.input {
             Input::Observed(seen) if keep == Keep::Nothing => match &seen.word {
                 Word::Ended { error, .. } => error.as_ref(),
                 _ => None,
@@ -131,10 +132,10 @@ impl Snapshot {
         };
         json!({
             "note": notes.join(" "),
-            "source": change.source(),
+            "source": incoming.source(),
             "media_buy_id": self.op.claimed_buys.last(),
             "media_buy_ids": self.op.claimed_buys,
-            "result": change.result.as_deref().filter(|_| keep == Keep::Nothing),
+            "result": incoming.result.as_deref().filter(|_| keep == Keep::Nothing),
             "error": error,
         })
     }

@@ -3,7 +3,7 @@
 use super::Events;
 use crate::{
     Error, Tenants,
-    sellers::directory::{NAME_RULE, is_name},
+    rules::parties::{NAME_RULE, is_name},
     store::streams::{ANY_TENANT, StreamRow},
 };
 

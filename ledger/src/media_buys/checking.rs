@@ -7,7 +7,6 @@ use rust_decimal::Decimal;
 use serde::Serialize;
 use serde_json::Value;
 use tokio_postgres::types::Type;
-use uuid::Uuid;
 
 use super::{
     MediaBuy,
@@ -15,16 +14,18 @@ use super::{
     optional_number,
 };
 use crate::{
-    AccessError, Error, Ledger,
+    Error, Ledger,
     events::render::CloudEvent,
-    operations::commit::to_json,
+    rules::json::to_json,
     rules::{
         binding::Binding,
+        ids::OperationKey,
         ids::short_digest,
         media_buy::Facts,
         request::marked_operation,
         watch::{BuyEvent, Check, Delivery, Learned, Report, next_due},
     },
+    sellers::gate::{Call, Closed, Visit},
     store::{
         Event, Topic,
         media_buys::{BuyRow, Checked},
@@ -49,7 +50,7 @@ impl WatchBatch {
 
 /// One entry of the seller's list.
 struct Listed {
-    marker: Option<Uuid>,
+    marker: Option<OperationKey>,
     facts: Facts,
 }
 
@@ -91,7 +92,7 @@ impl Round {
         let error = self.listed.error().or(self.delivered.error());
         let (changes, known_since) = (&row.changes, row.created_at);
         let nothing = Check { changes, listed: None, delivery: Delivery::Failed, error, known_since, now };
-        if self.has_moved && listed.is_none_or(|buy| buy.marker != Some(row.owner.0)) {
+        if self.has_moved && listed.is_none_or(|buy| buy.marker != Some(row.owner)) {
             let moved = "the seller has moved, and does not show this buy with its marker";
             return row.watch.learn(&Check { error: error.or(Some(moved)), ..nothing });
         }
@@ -152,9 +153,11 @@ impl Ledger {
             tokio::select! { round = self.ask_round(binding, &rows) => round?, never = renew => never };
         crate::failpoint::crash("after-watch");
 
-        let (now, poll_interval) = (self.store.db.now().await?, self.policy(binding).await.poll_interval);
+        let (now, poll_interval) =
+            (self.store.db.now().await?, self.gate.seller(binding).await.poll_interval);
         let phase = binding.account_digest().as_u64_pair().0;
-        let currency = self.authorizer.timings(&binding.tenant, &binding.seller).and_then(|it| it.currency);
+        let currency =
+            self.gate.authorizer.timings(&binding.tenant, &binding.seller).and_then(|it| it.currency);
         let check = |mut row: BuyRow| {
             let before = row.watch.facts.clone();
             let learned = round.tell(&mut row, now);
@@ -175,22 +178,20 @@ impl Ledger {
     }
 
     async fn ask_round(&self, binding: &Binding, rows: &[BuyRow]) -> Result<Round, Error> {
-        // Access is decided again after the wait for a slot.
-        let reach = async {
-            let slot = self.peer(binding.access()).await?.connection.slots.clone().acquire_owned().await;
-            Ok((self.peer(binding.access()).await?, slot))
+        let pass = match self.gate.enter(Visit::of(binding, Call::Follow)).await {
+            Ok(pass) => pass,
+            Err(Closed::Unavailable(error)) => return Err(error),
+            Err(Closed::Denied(denial)) => {
+                return Ok(Round::unasked(format!("not authorized: {denial}"), None));
+            }
+            Err(Closed::Backoff(until)) => {
+                return Ok(Round::unasked(
+                    "the seller has asked us to leave the account alone for now",
+                    Some(until),
+                ));
+            }
         };
-        let (peer, _slot) = match reach.await {
-            Ok(reached) => reached,
-            Err(AccessError::Unavailable(why)) => return Err(Error::Unavailable(why)),
-            Err(denial) => return Ok(Round::unasked(format!("not authorized: {denial}"), None)),
-        };
-        if let Some(until) = self.store.backoff_until(binding, true).await? {
-            return Ok(Round::unasked(
-                "the seller has asked us to leave the account alone for now",
-                Some(until),
-            ));
-        }
+        let peer = pass.peer.clone();
         let ids: Vec<_> = rows.iter().map(|row| row.media_buy_id.as_str()).collect();
         let (client, metrics) = (&peer.connection.client, &self.metrics);
         let asker = Asker { client, metrics, seller: &binding.seller, account: binding.account() };
@@ -232,6 +233,6 @@ impl Ledger {
         };
         let (kind, subject) = (format!("adcp.{}", event.as_str()), &*row.media_buy_id);
         CloudEvent { id: &id, kind: &kind, tenant, subject, version, time: now, traceparent: None, data }
-            .seal(&self.vault)
+            .seal(&self.store.vault)
     }
 }

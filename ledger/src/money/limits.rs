@@ -64,7 +64,7 @@ pub struct Allowance {
 impl Finances<'_> {
     /// The limits of these tenants. Of [`Tenants::All`], those that the authorizer names or that have totals.
     pub async fn limits(self, tenants: &Tenants) -> Result<Vec<LimitUsage>, Error> {
-        let (store, authorizer) = (&self.0.store, &self.0.authorizer);
+        let (store, authorizer) = (&self.0.store, &self.0.gate.authorizer);
         let tenants: BTreeSet<_> = match tenants {
             Tenants::Named(names) => names.iter().cloned().collect(),
             Tenants::All => {

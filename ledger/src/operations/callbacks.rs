@@ -11,14 +11,24 @@ use bytes::Bytes;
 use http::HeaderMap;
 use jiff::Timestamp;
 
+use super::commit::Commit;
 use crate::{
-    AccessError, Callbacks, Error, Ledger,
-    operations::commit::Change,
-    rules::binding::{Binding, CallbackId},
-    rules::machine::{Channel, Input, Observation, Verdict, Word},
-    sellers::peers::Peer,
-    store::snapshot::Snapshot,
-    store::{Find, Refused, RefusedCallback, ReplayKey, short_digest},
+    Error,
+    ledger::Ledger,
+    rules::{
+        binding::Binding,
+        ids::{CallbackId, short_digest},
+        incoming::Incoming,
+        machine::{Channel, Input, Observation, Verdict, Word},
+        parties::Callbacks,
+        snapshot::Snapshot,
+    },
+    sellers::{
+        access::AccessError,
+        gate::{Call, Visit},
+        peers::Peer,
+    },
+    store::{Find, Refused, RefusedCallback, ReplayKey},
 };
 
 /// The path that a callback came to. It only finds the operation; nothing in it is trusted.
@@ -72,6 +82,7 @@ impl From<Error> for Stop {
 
 impl Ledger {
     /// Verifies a callback or a native push and applies it. [`Receipt::Stored`] comes only after the commit.
+    #[doc(hidden)]
     pub async fn receive(&self, route: Route<'_>, headers: &HeaderMap, body: Bytes) -> Receipt {
         let snapshot = match self.routed(route).await {
             Ok(snapshot) => snapshot,
@@ -81,10 +92,10 @@ impl Ledger {
         match self.take(snapshot, route.task_type.is_none(), headers, body).await {
             Ok(receipt) | Err(Stop(receipt, "")) => receipt,
             Err(Stop(receipt, reason)) => {
-                tracing::info!(operation = binding.id, seller = binding.seller, reason, "callback refused");
+                tracing::info!(operation = &*binding.id, seller = binding.seller, reason, "callback refused");
                 self.metrics.refused_callback(&binding.seller, reason);
                 // The count is a courtesy to the operator; the answer does not depend on it.
-                drop(self.store.refusals.submit(RefusedCallback { key, reason }).await);
+                drop(self.store.refusals.submit(RefusedCallback { key: key.0, reason }).await);
                 receipt
             }
         }
@@ -92,16 +103,14 @@ impl Ledger {
 
     /// Whether a route leads to an operation, and if not what to answer. It lets a receiver turn a
     /// stranger away before it makes room for a large body.
+    #[doc(hidden)]
     pub async fn check_route(&self, route: Route<'_>) -> Result<(), Receipt> {
         self.routed(route).await.map(drop)
     }
 
     async fn routed(&self, route: Route<'_>) -> Result<Snapshot, Receipt> {
         let snapshot = match CallbackId::parse(route.operation_id).map(|CallbackId(key)| Find::Key(key)) {
-            Some(find) => match self.recent.guess(&find) {
-                Some(guess) => Ok(guess),
-                None => self.load(find, false).await,
-            },
+            Some(find) => self.store.load(find, false).await,
             None => Err(Error::NotFound),
         };
         let is_routed = |it: &Snapshot| {
@@ -127,13 +136,13 @@ impl Ledger {
         let binding = snapshot.binding.clone();
         let now = self.store.db.now().await?;
         let url = if is_push { binding.push_url(snapshot.key) } else { binding.callback_url(snapshot.key) };
-        let is_open =
-            snapshot.op.settlement.as_ref().is_none_or(|winner| now < winner.at + self.limits.horizon);
+        let is_open = snapshot.op.settlement().is_none_or(|winner| now < winner.at + self.limits.horizon);
         let url = url.filter(|_| is_open).ok_or(Stop(Receipt::NotFound, "route_closed"))?;
-        let peer = self.peer(binding.access()).await.map_err(|error| match error {
-            AccessError::Unavailable(why) => Stop::from(Error::Unavailable(why)),
-            _ => Stop(Receipt::NotFound, "not_authorized"),
-        })?;
+        let peer =
+            self.gate.authorize(Visit::of(&binding, Call::Follow)).await.map_err(|error| match error {
+                AccessError::Unavailable(why) => Stop::from(Error::Unavailable(why)),
+                _ => Stop(Receipt::NotFound, "not_authorized"),
+            })?;
         // The id now names another agent, whose keys do not speak for the one that was written to.
         if !binding.is_at(&peer.seller) {
             return Err(Stop(Receipt::NotFound, "seller_moved"));
@@ -161,8 +170,8 @@ impl Ledger {
         if is_push {
             let push =
                 read_push(body.clone(), value).ok_or(Stop(Receipt::Malformed("not_a_push"), "not_a_push"))?;
-            let change = snapshot.hear(&peer.seller, Channel::Push, Ok(push))?;
-            return self.commit(snapshot, &peer, change).await;
+            let incoming = snapshot.hear(&peer.seller, Channel::Push, Ok(push))?;
+            return self.store_callback(snapshot, &peer, incoming, Vec::new()).await;
         }
 
         let body_digest = short_digest(&[&json::canonical(&value)]);
@@ -179,13 +188,9 @@ impl Ledger {
                 // The seller is trying to say something about this operation, so it is worth asking.
                 let seen = Observation::new(Channel::Callback { addressed: false }, Word::Irrelevant);
                 let evidence = Some(crate::rules::redact::evidence(body.clone(), &peer.seller));
-                let (detail, replay_keys) = (Some(error.code().into()), nonce.into_iter().collect());
-                self.commit(
-                    snapshot,
-                    &peer,
-                    Change { actor, detail, evidence, replay_keys, ..Change::new(Input::Mismatched(seen)) },
-                )
-                .await?;
+                let detail = Some(error.code().into());
+                let incoming = Incoming { actor, detail, evidence, ..Incoming::new(Input::Mismatched(seen)) };
+                self.store_callback(snapshot, &peer, incoming, nonce.into_iter().collect()).await?;
                 return Err(Stop(Receipt::Malformed(error.code()), error.code()));
             }
         };
@@ -196,9 +201,8 @@ impl Ledger {
             expires_at: now + self.limits.horizon,
         };
         let replay_keys = nonce.into_iter().chain([delivery_key]).collect();
-        let change =
-            Change { actor, replay_keys, ..snapshot.hear_callback(&peer.seller, envelope, body.clone())? };
-        self.commit(snapshot, &peer, change).await
+        let incoming = Incoming { actor, ..snapshot.hear_callback(&peer.seller, envelope, body.clone())? };
+        self.store_callback(snapshot, &peer, incoming, replay_keys).await
     }
 
     async fn verify_signature<'a>(
@@ -210,7 +214,7 @@ impl Ledger {
     ) -> Result<Verified<'a>, Stop> {
         let signed = Signed::parse(request, now)?;
         let keys = peer.connection.keys.keys_for(signed.key_id(), || peer.identity()).await.map_err(|error| {
-            tracing::warn!(operation = binding.id, seller = binding.seller, %error, "cannot fetch the seller's keys");
+            tracing::warn!(operation = &*binding.id, seller = binding.seller, %error, "cannot fetch the seller's keys");
             Stop(Receipt::Retry, "keys_unavailable")
         })?;
         keys.check(signed.key_id(), now)?;
@@ -227,22 +231,31 @@ impl Ledger {
         Ok(verified)
     }
 
-    async fn commit(&self, snapshot: Snapshot, peer: &Peer, mut change: Change) -> Result<Receipt, Stop> {
-        let mut applied = self.apply(snapshot, &peer.policy, &change).await?;
-        if applied.fenced == Some(Refused::Rebound) {
+    async fn store_callback(
+        &self,
+        snapshot: Snapshot,
+        peer: &Peer,
+        mut incoming: Incoming,
+        mut keys: Vec<ReplayKey>,
+    ) -> Result<Receipt, Stop> {
+        let how = Commit::from(&peer.seller);
+        let mut committed = self.commit(snapshot, &incoming, Commit { replay_keys: &keys, ..how }).await?;
+        if committed.refused == Some(Refused::Rebound) {
             // Another body under a used delivery key cannot count, but it may be the only word of a second buy.
-            change.replay_keys.retain(|used| used.body.is_none());
-            change.detail = Some("its delivery key is bound to another body".into());
-            if let Input::Observed(seen) = change.input {
-                change.input = Input::Mismatched(seen);
+            keys.retain(|key| key.body.is_none());
+            incoming.detail = Some("its delivery key is bound to another body".into());
+            if let Input::Observed(seen) = incoming.input {
+                incoming.input = Input::Mismatched(seen);
             }
-            applied = self.apply(applied.snapshot, &peer.policy, &change).await?;
+            committed =
+                self.commit(committed.snapshot, &incoming, Commit { replay_keys: &keys, ..how }).await?;
         }
-        if applied.fenced.is_some() {
+        if committed.refused.is_some() {
             return Err(Refusal::Replayed.into());
         }
-        self.store.replay_key_counts.add(&change.replay_keys_for(applied.verdict));
-        let (receipt, outcome) = match applied.verdict {
+        keys.retain(|key| key.is_spent_by(&committed.verdict));
+        self.store.replay_key_counts.add(&keys);
+        let (receipt, outcome) = match committed.verdict {
             Verdict::Conflict => (Receipt::Conflict, "conflict"),
             Verdict::NotYet => (Receipt::Retry, "not_yet"),
             Verdict::Duplicate => (Receipt::Stored, "duplicate"),

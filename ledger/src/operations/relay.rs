@@ -6,7 +6,18 @@ use adcp_ledger_protocol::{Failure, Release, Reply, client::Client};
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::{Access, AccessError, Caller, Error, Ledger, Role, Seller, rules::redact};
+use crate::{
+    Error,
+    ledger::Ledger,
+    rules::{
+        parties::{Caller, Role, Seller},
+        redact,
+    },
+    sellers::{
+        access::AccessError,
+        gate::{Call, Closed, Visit},
+    },
+};
 
 /// AdCP's reads that can name an account. The catalog reads are here though they may start a task.
 const READS_OF_AN_ACCOUNT: [&str; 22] = [
@@ -64,12 +75,11 @@ impl Ledger {
     /// since one tenant's reads would show another's buys.
     pub async fn relay<'a>(&'a self, caller: &'a Caller, seller: &str) -> Result<Relay<'a>, Error> {
         caller.require(Role::Buyer)?;
-        let seller =
-            self.authorizer.authorize(access(caller, seller, &[])).await.map_err(|error| match error {
-                AccessError::UnknownSeller => Error::NotFound,
-                error => error.into(),
-            })?;
-        Ok(Relay { ledger: self, caller, seller })
+        let peer = self.gate.authorize(visit(caller, seller, &[])).await.map_err(|error| match error {
+            AccessError::UnknownSeller => Error::NotFound,
+            error => error.into(),
+        })?;
+        Ok(Relay { ledger: self, caller, seller: peer.seller })
     }
 }
 
@@ -117,14 +127,28 @@ impl Relay<'_> {
         account: Option<Value>,
         call: impl AsyncFnOnce(&Client) -> Result<T, Failure>,
     ) -> Relayed<T> {
-        let peer = self.ledger.peer(access(self.caller, &self.seller.id, account.as_slice())).await?;
-        let _slot = peer.connection.slots.acquire().await;
-        Ok(call(&peer.connection.client).await)
+        match self.ledger.gate.enter(visit(self.caller, &self.seller.id, account.as_slice())).await {
+            Ok(pass) => Ok(call(&pass.peer.connection.client).await),
+            Err(Closed::Denied(denial)) => Err(denial.into()),
+            Err(Closed::Unavailable(error)) => Err(error),
+            Err(Closed::Backoff(until)) => {
+                let retry_after = until.duration_since(self.ledger.store.db.now().await?).try_into().ok();
+                Ok(Err(Failure::TurnedAway {
+                    detail: "it has asked for quiet on this account".into(),
+                    retry_after,
+                }))
+            }
+        }
     }
 }
 
-fn access<'a>(caller: &'a Caller, seller: &'a str, accounts: &'a [Value]) -> Access<'a> {
-    Access { tenant: &caller.tenant, principal: &caller.principal, seller, accounts }
+fn visit<'a>(
+    Caller { tenant, principal, .. }: &'a Caller,
+    seller: &'a str,
+    accounts: &'a [Value],
+) -> Visit<'a> {
+    let account = accounts.first().filter(|account| !account.is_null());
+    Visit { tenant, principal, seller, accounts, account, call: Call::Relay }
 }
 
 /// A request that could name an account and does not is about the seller's default, which may be all of them.

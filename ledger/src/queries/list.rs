@@ -8,8 +8,9 @@ use uuid::Uuid;
 
 use crate::{
     Error, OperationView, Queries, State, Tenants,
-    rules::request::is_plain_text,
-    store::snapshot::Snapshot,
+    rules::ids::OperationKey,
+    rules::ids::is_plain_text,
+    rules::snapshot::Snapshot,
     store::{Find, lists::Selection},
 };
 
@@ -133,7 +134,7 @@ impl Queries<'_> {
             return Ok(Page::default());
         }
         let limit = filter.limit.unwrap_or(Filter::DEFAULT_LIMIT).clamp(1, Filter::MAX_LIMIT);
-        let natural_key = filter.natural_key.as_deref().map(crate::rules::natural_key::normal);
+        let natural_key = filter.natural_key.as_deref().map(crate::rules::natural_key::fold);
         let selection = Selection {
             tenants: tenant_names(tenants),
             seller: filter.seller.as_deref(),
@@ -171,7 +172,7 @@ impl Queries<'_> {
     }
 
     async fn views(self, keys: Vec<Uuid>) -> Result<Vec<OperationView>, Error> {
-        let loads = keys.into_iter().map(|key| self.ledger.store.load(Find::Key(key), false));
+        let loads = keys.into_iter().map(|key| self.ledger.store.load(Find::Key(OperationKey(key)), false));
         Ok(try_join_all(loads).await?.iter().map(Snapshot::view).collect())
     }
 }

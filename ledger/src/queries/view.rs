@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use utoipa::ToSchema;
 
-use crate::{
-    Reason, Source, State,
+use crate::rules::{
+    ids::MediaBuyId,
     json::raw,
-    rules::machine::{Pause, Resume},
-    store::snapshot::Snapshot,
+    machine::{Pause, Reason, Resume, Source, State},
+    snapshot::{RefusedCallbacks, Snapshot},
 };
 
 /// One write and what is known of it.
@@ -44,10 +44,16 @@ pub struct OperationView {
     pub reason: Option<String>,
     /// The same as a stable code.
     pub reason_code: Option<Reason>,
+    /// The operation that it waits for, if that is the reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
     /// Whether the state is final.
     pub settled: bool,
     /// Whether the seller has contradicted the outcome in a way that may involve money.
     pub disputed: bool,
+    /// Names what the seller has said in an open dispute. Pass it to `resolve`, which refuses it once there is more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dispute_evidence: Option<String>,
     /// How many attempts have been recorded.
     pub attempts: u32,
     /// When a worker next looks at it.
@@ -126,59 +132,57 @@ pub struct PauseView {
     pub expires_at: Timestamp,
 }
 
-/// How many callbacks were refused for one reason.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct RefusedCallbacks {
-    /// The verifier's code.
-    pub reason: String,
-    /// How many.
-    pub count: u64,
-    /// When the last came.
-    #[schema(value_type = String, format = DateTime)]
-    pub last_at: Timestamp,
-}
-
 impl Snapshot {
-    pub(crate) fn media_buy_id(&self) -> Option<&String> {
-        let settled = self.op.settlement.as_ref().and_then(|winner| winner.media_buy_id.as_ref());
-        settled.or(self.binding.media_buy_id.as_ref())
-    }
-
     pub(crate) fn view(&self) -> OperationView {
         let (binding, op) = (&self.binding, &self.op);
-        let winner = op.settlement.as_ref();
+        let winner = op.settlement();
         let reason = op.reason().filter(|_| self.newer_state.is_none());
-        let advice = |reason: Reason| match &op.lead {
-            Some(lead) => format!("{} Lead: {lead}", reason.advice()),
-            None => reason.advice().into(),
+        let open = op.open();
+        let waiting_for = open
+            .and_then(|open| open.waits_for.as_ref())
+            .filter(|_| reason == open.and_then(|it| it.obstacle));
+        let advice = |reason: Reason| match (waiting_for, open.and_then(|open| open.lead.as_ref())) {
+            (Some(other), _) => format!("{} That is operation {other}.", reason.advice()),
+            (None, Some(lead)) => format!("{} Lead: {lead}", reason.advice()),
+            (None, None) => reason.advice().into(),
         };
         // A reviewer's word, or a pruned result, is still a result: it names the buy.
         let bare = || raw(&self.media_buy_id().map_or(json!({}), |id| json!({ "media_buy_id": id })));
         OperationView {
-            id: binding.id.clone(),
+            id: binding.id.to_string(),
             tenant: binding.tenant.clone(),
             principal: binding.principal.clone(),
             seller: binding.seller.clone(),
             account: binding.account().cloned(),
             tool: binding.tool.clone(),
-            natural_key: binding.natural_key.clone(),
+            natural_key: binding.natural_key.to_string(),
             purchase_order_ref: binding.purchase_order_ref.clone(),
             state: self.newer_state.clone().unwrap_or_else(|| op.shown_state().as_str().into()),
             reason: reason.map(advice),
             reason_code: reason,
             settled: op.is_settled(),
-            disputed: op.disputed,
+            waiting_for: waiting_for.map(ToString::to_string),
+            disputed: op.is_disputed(),
+            dispute_evidence: winner.filter(|it| it.dispute.is_open).map(|it| it.dispute.evidence()),
             attempts: op.attempts,
             next_due_at: op.due_at().filter(|_| !op.is_settled()),
-            seller_task_id: op.seller_task_id.clone(),
-            media_buy_id: self.media_buy_id().cloned(),
-            other_media_buy_ids: op.claimed_buys.clone(),
-            pause: op.pause.as_ref().map(|pause| self.pause_view(pause)),
+            seller_task_id: op.seller_task_id.as_ref().map(ToString::to_string),
+            media_buy_id: self.media_buy_id().map(MediaBuyId::to_string),
+            other_media_buy_ids: op
+                .claimed_buys
+                .iter()
+                .filter(|buy| Some(*buy) != self.media_buy_id())
+                .map(MediaBuyId::to_string)
+                .collect(),
+            pause: op.pause().map(|pause| self.pause_view(pause)),
             request: None,
             frozen_request: None,
-            result: self.result.clone().or_else(|| (op.state == State::Completed).then(bare)),
+            result: self.result.clone().or_else(|| (op.state() == State::Completed).then(bare)),
             latest: self.latest.clone(),
-            error: op.error.clone().or_else(|| Some(AdcpError::new("CALL_FAILED", op.trouble.as_ref()?))),
+            error: op
+                .error
+                .clone()
+                .or_else(|| Some(AdcpError::new("CALL_FAILED", open?.last_error.as_ref()?))),
             source: winner.map(|winner| winner.source),
             fingerprint: winner.map(|winner| winner.fingerprint.to_string()),
             refused_callbacks: Vec::new(),

@@ -1,24 +1,28 @@
 //! What staging fixes for good about an operation.
 
 use adcp_ledger_protocol::{Release, Tool, client::Transport, json};
+use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{
-    Access, Callbacks, Error, Seller, rules::machine::Digest, store::short_digest, store::vault::derive,
+use super::{
+    ids::{CallbackId, Digest, MediaBuyId, NaturalKey, OperationId, OperationKey, short_digest},
+    machine::Stop,
+    parties::{Callbacks, Seller},
 };
+use crate::Error;
 
 /// Who may move an operation, where it goes, and what a result must agree with.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub(crate) tenant: String,
-    pub(crate) id: String,
+    pub(crate) id: OperationId,
     pub(crate) principal: String,
     pub(crate) seller: String,
     pub(crate) tool: String,
-    pub(crate) natural_key: String,
+    pub(crate) natural_key: NaturalKey,
     pub(crate) release: Release,
     /// A digest, since a seller's URL may hold a credential.
     pub(crate) endpoint: Uuid,
@@ -39,10 +43,16 @@ pub(crate) struct Binding {
     pub(crate) purchase_order_ref: Option<String>,
     /// The media buy that the request changes.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) media_buy_id: Option<String>,
-    /// The proposal that the request accepts.
+    pub(crate) media_buy_id: Option<MediaBuyId>,
+    /// Whether the request pauses or cancels that buy, whatever else it does.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) proposal_id: Option<String>,
+    pub(crate) stops: Option<Stop>,
+    /// For a request that adds packages, those that the buy was known to have at staging.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) packages: Option<Vec<String>>,
+    /// The lines of the things other than media buys that the request overwrites.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) overwrites: Vec<Uuid>,
     /// The digest of the product ids that the request purchases, in order.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) products: Option<Uuid>,
@@ -56,16 +66,15 @@ impl Binding {
     /// The span of one call to its seller, in the trace that it was staged in.
     pub(crate) fn call_span(&self, call: &str) -> tracing::Span {
         let Self { id: operation, tenant, seller, tool, traceparent, .. } = self;
-        tracing::info_span!("seller_call", call, operation, tenant, seller, tool, traceparent)
-    }
-
-    pub(crate) fn access(&self) -> Access<'_> {
-        Access {
-            tenant: &self.tenant,
-            principal: &self.principal,
-            seller: &self.seller,
-            accounts: &self.accounts,
-        }
+        tracing::info_span!(
+            "seller_call",
+            call,
+            operation = operation.as_str(),
+            tenant,
+            seller,
+            tool,
+            traceparent
+        )
     }
 
     /// The request's own `account`.
@@ -80,8 +89,17 @@ impl Binding {
     }
 
     pub(crate) fn account_digest(&self) -> Uuid {
-        let account = self.account().map(json::canonical).unwrap_or_default();
-        short_digest(&[self.tenant.as_bytes(), self.seller.as_bytes(), &account])
+        account_digest(&self.tenant, &self.seller, self.account())
+    }
+
+    /// The line of each thing that it writes to, in a fixed order.
+    pub(crate) fn lines(&self) -> Vec<Uuid> {
+        match &self.media_buy_id {
+            Some(buy) => {
+                vec![short_digest(&[self.tenant.as_bytes(), self.seller.as_bytes(), buy.as_bytes()])]
+            }
+            None => self.overwrites.clone(),
+        }
     }
 
     pub(crate) fn tool(&self) -> Result<&'static Tool, Error> {
@@ -92,46 +110,35 @@ impl Binding {
 
     /// Whether the seller is still where the operation was staged for. Replay is scoped by endpoint.
     pub(crate) fn is_at(&self, seller: &Seller) -> bool {
-        self.transport == seller.endpoint.transport && self.endpoint == endpoint_digest(seller)
+        self.transport == seller.endpoint.transport && self.endpoint == seller.endpoint_digest()
     }
 
-    pub(crate) fn callback_url(&self, key: Uuid) -> Option<String> {
+    pub(crate) fn callback_url(&self, key: OperationKey) -> Option<String> {
         let base = self.public_url.as_ref().filter(|_| self.callbacks != Callbacks::None)?;
         Some(format!("{base}/adcp/webhook/{}/{}/{}", self.tool, self.seller, CallbackId(key)))
     }
 
-    pub(crate) fn push_url(&self, key: Uuid) -> Option<String> {
+    pub(crate) fn push_url(&self, key: OperationKey) -> Option<String> {
         let base = self.public_url.as_ref().filter(|_| self.transport == Transport::A2a)?;
         Some(format!("{base}/a2a/push/{}/{}", self.seller, CallbackId(key)))
     }
 }
 
-pub(crate) fn endpoint_digest(seller: &Seller) -> Uuid {
-    short_digest(&[seller.endpoint.url.as_str().as_bytes()])
+pub(crate) fn account_digest(tenant: &str, seller: &str, account: Option<&Value>) -> Uuid {
+    short_digest(&[tenant.as_bytes(), seller.as_bytes(), &account.map(json::canonical).unwrap_or_default()])
 }
 
 pub(crate) fn products_digest<'a>(ids: impl Iterator<Item = &'a Value>) -> Uuid {
     short_digest(&ids.map(|id| id.as_str().unwrap_or_default().as_bytes()).collect::<Vec<_>>())
 }
 
-/// The `operation_id` that a seller knows. It is minted here, so it tells nothing of the caller's own id.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct CallbackId(pub(crate) Uuid);
-
-impl CallbackId {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let digits = text.strip_prefix("cb_").filter(|digits| digits.len() == 32)?;
-        Uuid::try_parse(digits).ok().map(Self)
-    }
+/// A secret for one purpose, from which the parent cannot be recovered.
+pub(crate) fn derive(parent: &[u8], purpose: &[u8]) -> [u8; 32] {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, parent), purpose);
+    std::array::from_fn(|index| tag.as_ref()[index])
 }
 
-impl std::fmt::Display for CallbackId {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "cb_{}", self.0.simple())
-    }
-}
-
-/// An operation's secrets. They are stored sealed, so they survive a change of ledger key.
+/// An operation's secrets. They come from a random seed, so no ledger key, old or new, can make them.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Secrets {
     seed: Digest,

@@ -48,7 +48,6 @@ pub(crate) enum BuyWriteKind {
     /// The operation bought it, and its watch starts. If it is the owner already, this is an update.
     Own,
     /// The operation did not buy it after all: a person mistyped the id.
-    #[allow(dead_code)]
     Disown,
     /// A change to it has completed. A buy that the ledger does not know stays unknown.
     Update,

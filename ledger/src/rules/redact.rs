@@ -10,7 +10,10 @@ use bytes::Bytes;
 use memchr::memmem;
 use serde_json::Value;
 
-use crate::{Callbacks, Error, Ledger, Seller, store::Find, store::snapshot::Snapshot};
+use super::{
+    parties::{Callbacks, Seller},
+    snapshot::Snapshot,
+};
 
 /// How many of a request's own secrets are kept to look for, and how long each may be.
 const MAX_REQUEST_SECRETS: usize = 16;
@@ -194,14 +197,9 @@ pub(crate) fn evidence(raw: Bytes, seller: &Seller) -> Bytes {
     credentials(seller).fold(raw, |raw, secret| echo::strike(&raw, &secret).unwrap_or(raw))
 }
 
-impl Ledger {
-    /// Adds the frozen request if `raw` may echo its governance token, a JWS that only the request holds.
-    pub(crate) async fn ready_to_scrub(&self, mut snapshot: Snapshot, raw: &[u8]) -> Result<Snapshot, Error> {
-        if snapshot.request.is_none() && memmem::find(raw, b"eyJ").is_some() {
-            snapshot.request = self.load(Find::Key(snapshot.key), true).await?.request;
-        }
-        Ok(snapshot)
-    }
+/// Whether a message may echo a governance token, a JWS that only the frozen request can identify.
+pub(crate) fn may_hold_a_token(raw: &[u8]) -> bool {
+    memmem::find(raw, b"eyJ").is_some()
 }
 
 impl Snapshot {

@@ -5,178 +5,35 @@ use std::time::Duration;
 use adcp_ledger_protocol::{Release, Tool, Violation, json};
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{
-    Callbacks, Caller, Error, Seller,
-    rules::binding::{Binding, CallbackId, Secrets, endpoint_digest, products_digest},
-    rules::machine::{Digest, Kind, Operation},
-    sellers::directory::{NAME_RULE, is_name},
-    store::short_digest,
+use super::{
+    binding::{Binding, Secrets, account_digest, products_digest},
+    ids::{CallbackId, Digest, OperationKey, is_plain_text, short_digest},
+    intent,
+    machine::{Holds, Intent, Open, Operation},
+    natural_key::{self, Grounds},
+    new_operation::{Adopt, MARKER, NewOperation},
+    parties::{Callbacks, Caller, Seller},
+    snapshot::Snapshot,
 };
-
-/// The member of a request's `context` that holds the ledger's marker.
-pub const MARKER: &str = "adcp_ledger";
+use crate::Error;
 
 /// The largest request that can be staged.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
-pub(crate) use super::{ids::is_plain_text, natural_key::normal as normal_key};
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+/// What the answer to a pause must repeat exactly.
+const FIXED_MEMBERS: [&str; 5] =
+    ["account", "idempotency_key", "push_notification_config", "adcp_version", "media_buy_id"];
 
 const DEFAULT_SEND_WITHIN: Duration = Duration::from_secs(86400);
 
-/// A write to stage.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct NewOperation {
-    /// The seller's id.
-    pub seller: String,
-    /// The business intent, such as an order number. Only one purchase can hold it.
-    #[schema(min_length = 1, max_length = 512)]
-    pub natural_key: String,
-    /// The AdCP request, without `push_notification_config`. The ledger mints `idempotency_key` unless it has one.
-    #[schema(value_type = Object)]
-    pub request: Value,
-    /// The AdCP tool. The default is `buy_products`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tool: Option<String>,
-    /// The completed purchase that holds the natural key, to buy again under it on purpose.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub after: Option<String>,
-    /// Nothing is sent after this. The default is a day on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub send_before: Option<Timestamp>,
-    /// A secret that the owner must show to fetch a pause. Only its digest is stored.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub recovery_key: Option<String>,
-    /// Waits for an explicit dispatch, so that a governance token can be got for the frozen request.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub hold: bool,
-    /// Follows a write that another system has sent. It is never sent from here.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub adopt: Option<Adopt>,
-    /// A W3C `traceparent`, carried to the seller and the events. It is not part of the content.
-    #[serde(skip)]
-    pub traceparent: Option<String>,
-}
-
-/// How to find a write that another system has sent.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Adopt {
-    /// By the seller's task, which is polled.
-    SellerTaskId(String),
-    /// By the media buy, which a readback confirms.
-    MediaBuyId(String),
-}
-
 impl NewOperation {
-    /// A `buy_products` with the defaults.
-    pub fn new(seller: impl Into<String>, natural_key: impl Into<String>, request: Value) -> Self {
-        Self {
-            seller: seller.into(),
-            natural_key: natural_key.into(),
-            request,
-            tool: None,
-            after: None,
-            send_before: None,
-            recovery_key: None,
-            hold: false,
-            adopt: None,
-            traceparent: None,
-        }
-    }
-
-    pub(crate) fn tool_name(&self) -> &str {
-        self.tool.as_deref().unwrap_or("buy_products")
-    }
-
-    /// The checks that need no seller.
-    pub(crate) fn check(&self, caller: &Caller, id: &str) -> Result<(), Error> {
-        let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:~@+=".contains(&byte);
-        let is_id = |id: &str| {
-            (1..=255).contains(&id.len()) && id.bytes().all(is_id_byte) && !matches!(id, "." | "..")
-        };
-        let id_rule = "must be 1 to 255 letters, digits or any of -_.:~@+=";
-        let text_rule = "must be 1 to 512 bytes, with no control character";
-        let adopted = self.adopt.as_ref().map(|(Adopt::SellerTaskId(id) | Adopt::MediaBuyId(id))| id);
-        let unsafe_integer =
-            json::find_unsafe_integer(&self.request).map(|pointer| format!("/request{pointer}"));
-        let context = &self.request["context"];
-        let is_ours = self.adopt.is_none();
-        let rules = [
-            (!is_id(id), "/id", id_rule),
-            (!is_name(&caller.tenant), "/tenant", NAME_RULE),
-            (!is_name(&self.seller), "/seller", NAME_RULE),
-            (!is_plain_text(&normal_key(&self.natural_key)), "/natural_key", text_rule),
-            (self.after.as_deref().is_some_and(|after| !is_id(after)), "/after", id_rule),
-            (self.recovery_key.as_deref().is_some_and(|key| !is_plain_text(key)), "/recovery_key", text_rule),
-            (adopted.is_some_and(|id| !is_plain_text(id)), "/adopt", text_rule),
-            (adopted.is_some() && self.hold, "/hold", "cannot go with adopt, which is never sent"),
-            (
-                self.send_before.is_some_and(|at| at < Timestamp::UNIX_EPOCH),
-                "/send_before",
-                "must not be before 1970",
-            ),
-            (!self.request.is_object(), "/request", "must be an object"),
-            (
-                self.request.get("context").is_some() && !context.is_object(),
-                "/request/context",
-                "must be an object",
-            ),
-            (
-                is_ours && context.get(MARKER).is_some(),
-                "/request/context/adcp_ledger",
-                "is the ledger's to set",
-            ),
-            (
-                is_ours && self.request.get("push_notification_config").is_some(),
-                "/request/push_notification_config",
-                "is the ledger's to set: leave it out, and take the outcome from the ledger's events",
-            ),
-            (
-                unsafe_integer.is_some(),
-                unsafe_integer.as_deref().unwrap_or_default(),
-                "is beyond 2^53, so sellers would round it: send it as a string",
-            ),
-        ];
-        let broken = rules.into_iter().filter(|(is_broken, ..)| *is_broken);
-        let violations: Vec<_> =
-            broken.map(|(_, pointer, message)| Violation::new(pointer, message)).collect();
-        if violations.is_empty() { Ok(()) } else { Err(Error::Invalid(violations)) }
-    }
-
-    /// Every account that the request writes to, for the authorizer.
-    pub(crate) fn accounts(&self) -> Vec<Value> {
-        let listed = ["accounts", "usage"].iter().filter_map(|list| self.request[list].as_array()).flatten();
-        // An entry of `sync_accounts` is itself the reference. Only its identity is kept, not its billing details.
-        let reference = |item: &Value| match item.get("account") {
-            Some(account) => account.clone(),
-            None => json!({"brand": item["brand"], "operator": item["operator"]}),
-        };
-        let mut accounts: Vec<_> = self.request.get("account").cloned().into_iter().collect();
-        let mut seen = std::collections::HashSet::new();
-        accounts.extend(listed.map(reference).filter(|account| seen.insert(account.clone())));
-        let takes_account =
-            Release::default().tool(self.tool_name()).is_some_and(|tool| tool.takes("account"));
-        if accounts.is_empty() && takes_account {
-            accounts.push(Value::Null);
-        }
-        accounts
-    }
-
-    pub(crate) fn must_name_account(&self) -> bool {
-        let checked = Release::default().tool(self.tool_name()).map(|tool| tool.check_request(&json!({})));
-        checked.is_some_and(|checked| checked.is_err_and(|all| all.iter().any(|it| it.pointer == "/account")))
-    }
-
     fn content(&self, request: &[u8]) -> Digest {
-        let rest = json!([
+        let mut rest = json!([
             self.seller,
             self.natural_key,
             self.tool_name(),
@@ -185,6 +42,9 @@ impl NewOperation {
             self.hold,
             self.adopt
         ]);
+        rest.as_array_mut()
+            .into_iter()
+            .for_each(|rest| rest.extend(self.media_buy_id.clone().map(Value::from)));
         Digest::of(&[&json::canonical(&rest), request])
     }
 
@@ -205,22 +65,31 @@ impl NewOperation {
 
 /// An operation that is ready to be stored.
 pub(crate) struct Frozen {
-    pub(crate) binding: Binding,
-    pub(crate) secrets: Secrets,
-    pub(crate) request: Bytes,
+    pub(crate) snapshot: Snapshot,
     /// None if no caller can learn the idempotency key, and so none can bring it again.
     pub(crate) request_key_digest: Option<Uuid>,
-    pub(crate) op: Operation,
+    pub(crate) grounds: Grounds,
+    recovery_key: Option<String>,
+}
+
+impl Frozen {
+    /// Whether the caller supplied the same for an operation that is stored under its id.
+    pub(crate) fn is_same_as(&self, stored: &Snapshot) -> bool {
+        let recovery_key = self.recovery_key.as_deref().map(|key| stored.secrets.recovery_digest(key));
+        stored.binding.content == self.snapshot.binding.content && stored.binding.recovery_key == recovery_key
+    }
 }
 
 /// What the ledger adds to what the caller supplied.
 pub(crate) struct Setting<'a> {
-    pub(crate) key: Uuid,
+    pub(crate) key: OperationKey,
     pub(crate) seed: [u8; 32],
     pub(crate) caller: &'a Caller,
     pub(crate) id: &'a str,
     pub(crate) seller: &'a Seller,
     pub(crate) accounts: Vec<Value>,
+    /// The packages that the buy which it changes is known to have.
+    pub(crate) packages: Option<Vec<String>>,
     pub(crate) public_url: Option<&'a str>,
     pub(crate) now: Timestamp,
 }
@@ -228,42 +97,49 @@ pub(crate) struct Setting<'a> {
 pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Frozen, Error> {
     let Setting { key, caller, seller, now, .. } = setting;
     let tool = new.resolve_tool(seller)?;
-    new.natural_key = normal_key(&new.natural_key);
+    new.natural_key = natural_key::normal(&new.natural_key);
     let supplied = json::canonical(&new.request);
     if supplied.len() > MAX_REQUEST_BYTES {
         return Err(Error::invalid("/request", format!("is larger than {} MiB", MAX_REQUEST_BYTES >> 20)));
     }
     let mut secrets = Secrets::new(setting.seed);
     let text = |member: &str| new.request[member].as_str().map(str::to_owned);
-    let media_buy_id = text("media_buy_id").filter(|_| tool.returns("media_buy_id") && !tool.is_purchase());
-    if media_buy_id.as_deref().is_some_and(|id| !is_plain_text(id)) {
-        return Err(Error::invalid(
-            "/request/media_buy_id",
-            "must be 1 to 512 bytes, with no control character",
-        ));
-    }
+    let intent = intent::of_request(tool, &new.request, new.changed_buy().is_some());
+    let token = new.request["governance_context"].as_str().map(intent::governance_token);
+    // A governance token covers all of the request but its `context`, so nothing else can be added to it.
+    let takes_callbacks = tool.takes("push_notification_config") && token.is_none();
     let is_followed = seller.callbacks != Callbacks::None && new.adopt.is_none();
+    let line = |(kind, name): (&str, &str)| {
+        let account = account_digest(&caller.tenant, &seller.id, new.request.get("account"));
+        short_digest(&[account.as_bytes(), kind.as_bytes(), name.as_bytes()])
+    };
+    let mut overwrites: Vec<_> =
+        intent::overwritten(tool.name(), &new.request).into_iter().map(line).collect();
+    overwrites.sort_unstable();
+    overwrites.dedup();
     let binding = Binding {
         tenant: caller.tenant.clone(),
         id: setting.id.into(),
         principal: caller.principal.clone(),
         seller: seller.id.clone(),
         tool: tool.name().into(),
-        natural_key: new.natural_key.clone(),
+        natural_key: new.natural_key.as_str().into(),
         release: tool.release(),
-        endpoint: endpoint_digest(seller),
+        endpoint: seller.endpoint_digest(),
         transport: seller.endpoint.transport,
         content: new.content(&supplied),
         accounts: setting.accounts,
         names_account: new.request.get("account").is_some(),
         adopted: new.adopt.is_some(),
         public_url: setting.public_url.filter(|_| is_followed).map(Into::into),
-        callbacks: if tool.takes("push_notification_config") { seller.callbacks } else { Callbacks::None },
+        callbacks: if takes_callbacks { seller.callbacks } else { Callbacks::None },
         purchase_order_ref: text("purchase_order_ref")
             .or(text("po_number"))
             .filter(|order| is_plain_text(order)),
-        media_buy_id,
-        proposal_id: text("proposal_id").filter(|_| tool.is_purchase()),
+        media_buy_id: new.changed_buy().map(Into::into),
+        stops: intent::stop_in(&new.request).filter(|_| intent.changes_a_buy()),
+        packages: setting.packages.filter(|known| new.adds_packages() && !known.is_empty()),
+        overwrites,
         products: new.request["purchases"]
             .as_array()
             .map(|all| products_digest(all.iter().map(|it| &it["product_id"]))),
@@ -282,33 +158,42 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     let request_key = own_key.unwrap_or_else(|| Uuid::new_v4().to_string());
     if let Some(members) = new.request.as_object_mut() {
         members.entry("idempotency_key").or_insert_with(|| request_key.as_str().into());
-        complete(members, tool, &binding, &secrets, key);
+        if token.is_none() {
+            pin_version(members, tool);
+        }
+        if !binding.adopted {
+            add_route(members, tool, &binding, &secrets, key);
+        }
     }
     tool.check_request(&new.request).map_err(|violations| within("/request", violations))?;
 
     let request_key_digest = caller_knows_key
         .then(|| short_digest(&[caller.tenant.as_bytes(), seller.id.as_bytes(), request_key.as_bytes()]));
     secrets.request_key = (!is_public).then_some(request_key);
-    let kind = match binding.media_buy_id {
-        _ if tool.is_purchase() => Kind::Purchase,
-        Some(_) => Kind::Change,
-        None => Kind::Other,
-    };
     let op = match new.adopt {
-        None => Operation::staged(kind, new.hold, new.send_before.unwrap_or(now + DEFAULT_SEND_WITHIN), now),
-        Some(Adopt::SellerTaskId(task)) => Operation::adopted(kind, Some(task), None, now),
-        Some(Adopt::MediaBuyId(buy)) if kind == Kind::Purchase => {
-            Operation::adopted(kind, None, Some(buy), now)
+        None => {
+            let holds = Holds { dispatch: new.hold, ..Holds::default() };
+            let open = Open { holds, governed_until: token.and_then(|it| it.expires_at), ..Open::default() };
+            Operation::new(intent, open, new.send_before.unwrap_or(now + DEFAULT_SEND_WITHIN), now)
+        }
+        Some(Adopt::SellerTaskId(task)) => Operation::adopted(intent, Some(task.into()), None, now),
+        Some(Adopt::MediaBuyId(buy)) if intent == Intent::Purchase => {
+            Operation::adopted(intent, None, Some(buy.into()), now)
         }
         Some(Adopt::MediaBuyId(_)) => {
             return Err(Error::invalid("/adopt/media_buy_id", "can identify only a purchase"));
         }
     };
-    Ok(Frozen { binding, secrets, request: json::canonical(&new.request).into(), request_key_digest, op })
+    let grounds = match new.after {
+        Some(after) => Grounds::After(after.into()),
+        None if new.key_ends_with_buy => Grounds::FreeOrCanceled,
+        None => Grounds::Free,
+    };
+    let snapshot = Snapshot::new(key, binding, secrets, op, json::canonical(&new.request).into());
+    Ok(Frozen { snapshot, request_key_digest, grounds, recovery_key: new.recovery_key })
 }
 
-/// Adds the version pin, the marker and the callback route.
-fn complete(request: &mut Map<String, Value>, tool: &Tool, binding: &Binding, secrets: &Secrets, key: Uuid) {
+fn pin_version(request: &mut Map<String, Value>, tool: &Tool) {
     if tool.takes("adcp_version") {
         request.insert("adcp_version".into(), tool.release().as_str().into());
     } else {
@@ -317,11 +202,19 @@ fn complete(request: &mut Map<String, Value>, tool: &Tool, binding: &Binding, se
     if tool.takes("adcp_major_version") {
         request.entry("adcp_major_version").or_insert(3.into());
     }
-    if binding.adopted {
-        return;
-    }
+}
+
+/// Adds the marker and the callback route.
+fn add_route(
+    request: &mut Map<String, Value>,
+    tool: &Tool,
+    binding: &Binding,
+    secrets: &Secrets,
+    key: OperationKey,
+) {
     if tool.takes("context") {
-        let marker = json!({"natural_key": binding.natural_key, "operation": key});
+        let Binding { id, natural_key, tenant, .. } = binding;
+        let marker = json!({"id": id, "natural_key": natural_key, "operation": key, "tenant": tenant});
         request.entry("context").or_insert_with(|| json!({}))[MARKER] = marker;
     }
     if let Some(url) = binding.callback_url(key) {
@@ -339,11 +232,65 @@ fn complete(request: &mut Map<String, Value>, tool: &Tool, binding: &Binding, se
 }
 
 /// The operation whose marker is in this `context`.
-pub(crate) fn marked_operation(context: &Value) -> Option<Uuid> {
-    Uuid::try_parse(context[MARKER]["operation"].as_str()?).ok()
+pub(crate) fn marked_operation(context: &Value) -> Option<OperationKey> {
+    Uuid::try_parse(context[MARKER]["operation"].as_str()?).ok().map(OperationKey)
 }
 
-pub(crate) fn within(prefix: &str, violations: Vec<Violation>) -> Error {
+/// A frozen request with some members put in place.
+pub(crate) fn with_members(mut request: Value, members: &Value) -> Value {
+    for (name, value) in members.as_object().into_iter().flatten() {
+        match (name.as_str(), value.as_object(), request[name].as_object_mut()) {
+            // The marker lives in the context, so that is added to and never replaced.
+            ("context", Some(added), Some(context)) => context.extend(added.clone()),
+            _ => request[name] = value.clone(),
+        }
+    }
+    request
+}
+
+/// The request with a governance token. That is outside the seller's idempotency hash, so it may differ between attempts.
+pub(crate) fn governed(snapshot: &Snapshot, token: &str) -> Result<Bytes, Error> {
+    let request = with_members(snapshot.parsed_request(), &json!({ "governance_context": token }));
+    snapshot.binding.tool()?.check_request(&request).map_err(|violations| within("", violations))?;
+    Ok(json::canonical(&request).into())
+}
+
+/// The ledger's own stop for another revision. It is another request, so it gets a key of its own, which
+/// begins with the first so that it is struck from evidence with that.
+pub(crate) fn at_revision(snapshot: &Snapshot, revision: u64) -> Bytes {
+    let key =
+        format!("{}.{}", snapshot.secrets.request_key.as_deref().unwrap_or_default(), snapshot.op.attempts);
+    let members = json!({"revision": revision, "idempotency_key": key});
+    json::canonical(&with_members(snapshot.parsed_request(), &members)).into()
+}
+
+/// Whether the frozen request is still a valid one for the same write once `input` is put in place.
+pub(crate) fn check_answer(snapshot: &Snapshot, input: &Value) -> Result<(), Error> {
+    if !input.is_object() || json::canonical(input).len() > MAX_ANSWER_BYTES {
+        return Err(Error::invalid("/input", "must be an object of at most 1 MiB"));
+    }
+    if let Some(pointer) = json::find_unsafe_integer(input) {
+        return Err(Error::invalid(
+            &format!("/input{pointer}"),
+            "is beyond 2^53, so the seller would round it",
+        ));
+    }
+    let before = snapshot.parsed_request();
+    let (after, marker) = (with_members(before.clone(), input), format!("context/{MARKER}"));
+    for path in FIXED_MEMBERS.into_iter().chain([marker.as_str()]).map(|path| format!("/{path}")) {
+        if before.pointer(&path) != after.pointer(&path) {
+            return Err(Error::invalid(&format!("/input{path}"), "cannot be changed by a resume"));
+        }
+    }
+    // A stop passes every limit and every queue, which it may do only for as long as it is nothing else.
+    let tool = snapshot.binding.tool()?;
+    if snapshot.op.intent.is_stop() && !intent::of_request(tool, &after, true).is_stop() {
+        return Err(Error::invalid("/input", "cannot turn a pause or a cancellation into another change"));
+    }
+    tool.check_request(&after).map_err(|violations| within("/input", violations))
+}
+
+fn within(prefix: &str, violations: Vec<Violation>) -> Error {
     Error::Invalid(
         violations
             .into_iter()

@@ -7,7 +7,12 @@ use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::{Access, AccessError, Authorizer, Caller, Error, Limit, Role, Seller};
+use super::access::{Access, AccessError, Authorizer};
+use crate::{
+    Error,
+    rules::money::Limit,
+    rules::parties::{Caller, NAME_RULE, Role, Seller, is_name},
+};
 
 /// The tenants that an entry is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,14 +104,6 @@ impl Principal {
             Some(_) => Err(Error::Forbidden("this principal does not act for that tenant".into())),
         }
     }
-}
-
-pub(crate) const NAME_RULE: &str = "must be 1 to 100 letters, digits, '-', '_', '.' or '~'";
-
-/// Whether a tenant or seller id can stand in a URL's path as it is.
-pub(crate) fn is_name(name: &str) -> bool {
-    let is_unreserved = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte);
-    (1..=100).contains(&name.len()) && name.bytes().all(is_unreserved) && !matches!(name, "." | "..")
 }
 
 /// The configured principals, sellers and limits.
@@ -207,7 +204,11 @@ impl Entries {
             }
         }
         let principals = principals.into_iter().map(Arc::new).collect();
-        let sellers = sellers.into_iter().map(|(tenants, seller)| (tenants, Arc::new(seller))).collect();
+        let entry = |(tenants, seller): (Tenants, Seller)| {
+            let is_shared = tenants.only().is_none();
+            (tenants, Arc::new(Seller { is_shared, ..seller }))
+        };
+        let sellers = sellers.into_iter().map(entry).collect();
         Ok(Arc::new(Self { principals, sellers }))
     }
 }
@@ -216,7 +217,9 @@ impl Entries {
 impl Authorizer for Directory {
     async fn authorize(&self, access: Access<'_>) -> Result<Arc<Seller>, AccessError> {
         let may_buy = |it: &Arc<Principal>| {
-            it.id == access.principal && it.role >= Role::Buyer && it.tenants.contains(access.tenant)
+            it.id == access.principal
+                && (access.is_follow_up || it.role >= Role::Buyer)
+                && it.tenants.contains(access.tenant)
         };
         if !self.entries().principals.iter().any(may_buy) {
             return Err(AccessError::Denied("the principal may not buy for this tenant".into()));

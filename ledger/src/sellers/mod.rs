@@ -2,4 +2,6 @@
 
 pub(crate) mod access;
 pub(crate) mod directory;
+pub(crate) mod gate;
 pub(crate) mod peers;
+pub(crate) mod scans;

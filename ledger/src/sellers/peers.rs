@@ -8,10 +8,8 @@ use std::{
 use adcp_ledger_protocol::{client::Client, keys::KeyDirectory};
 use tokio::sync::Semaphore;
 
-use crate::{
-    Access, AccessError, Ledger, Seller, operations::readback::Scans, rules::binding::Binding,
-    rules::machine::Policy,
-};
+use super::scans::Scans;
+use crate::rules::{machine::Policy, parties::Seller};
 
 /// An authorizer may give one seller several credentials, by principal or account.
 const MAX_CONNECTIONS_PER_SELLER: usize = 16;
@@ -43,7 +41,7 @@ pub(crate) struct Peers(RwLock<HashMap<TenantAndSeller, Vec<Arc<Connection>>>>);
 type TenantAndSeller = (String, String);
 
 impl Peers {
-    fn connection(&self, tenant: &str, seller: &Arc<Seller>) -> Arc<Connection> {
+    pub(super) fn connection(&self, tenant: &str, seller: &Arc<Seller>) -> Arc<Connection> {
         let name = (tenant.to_owned(), seller.id.clone());
         let find = |known: &Vec<Arc<Connection>>| known.iter().find(|it| it.serves(seller)).cloned();
         if let Some(found) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&name).and_then(find) {
@@ -85,24 +83,5 @@ impl Peer {
     pub(crate) async fn identity(&self) -> Result<serde_json::Value, String> {
         let capabilities = self.connection.client.prepare().await.map_err(|failure| failure.to_string())?;
         Ok(capabilities.identity.clone())
-    }
-}
-
-impl Ledger {
-    /// Authorizes afresh.
-    pub(crate) async fn peer(&self, access: Access<'_>) -> Result<Peer, AccessError> {
-        let seller = self.authorizer.authorize(access).await?;
-        let connection = self.peers.connection(access.tenant, &seller);
-        Ok(Peer { policy: seller.policy(self.lease), seller, connection })
-    }
-
-    /// The timings of an operation, whether or not its seller may be reached.
-    pub(crate) async fn policy(&self, binding: &Binding) -> Policy {
-        let seller = match self.authorizer.timings(&binding.tenant, &binding.seller) {
-            Some(seller) => Some(seller),
-            None => self.authorizer.authorize(binding.access()).await.ok(),
-        };
-        let nowhere = || Arc::new(Seller::new("", "https://seller.invalid".parse().expect("it is a URL")));
-        seller.unwrap_or_else(nowhere).policy(self.lease)
     }
 }

@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 use uuid::Uuid;
 
 use super::Store;
-use crate::{Error, rules::binding::Binding};
+use crate::Error;
 
 /// A seller asks for a second at the least, so a copy this old misses little of it.
 const COPY_LIFETIME: Duration = Duration::from_millis(50);
@@ -30,20 +30,16 @@ impl Backoffs {
 }
 
 impl Store {
-    /// Until when an operation's account is to be left alone, as of a moment ago or, with `exactly`, as of this call.
-    pub(crate) async fn backoff_until(
-        &self,
-        binding: &Binding,
-        exactly: bool,
-    ) -> Result<Option<Timestamp>, Error> {
-        let (called_at, allowance) = (Instant::now(), if exactly { Duration::ZERO } else { COPY_LIFETIME });
+    /// Until when an account is to be left alone, as of a moment ago.
+    pub(crate) async fn backoff_until(&self, account: Uuid) -> Result<Option<Timestamp>, Error> {
+        let called_at = Instant::now();
         let mut copy = self.backoffs.0.lock().await;
-        if copy.as_ref().is_none_or(|copy| copy.asked_at + allowance < called_at) {
+        if copy.as_ref().is_none_or(|copy| copy.asked_at + COPY_LIFETIME < called_at) {
             let asked_at = Instant::now();
             let rows =
                 self.db.query("select account, until from @.backoffs where until > now()", &[]).await?;
             *copy = Some(Held { asked_at, until: rows.iter().map(|row| (row.get(0), row.get(1))).collect() });
         }
-        Ok(copy.as_ref().and_then(|copy| copy.until.get(&binding.account_digest())).copied())
+        Ok(copy.as_ref().and_then(|copy| copy.until.get(&account)).copied())
     }
 }

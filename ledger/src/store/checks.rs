@@ -60,9 +60,8 @@ pub(crate) const INVARIANTS: &[Invariant] = &[
     },
     Invariant {
         check: "natural keys",
-        broken_when: "s.tool = any ($5) and case when s.state = 'completed' or s.state = any ($4) then o.follows is null
-                                                 when s.state = any ($3) then o.contested <> s.disputed end",
-        fault: "a natural key that is not held as its state requires",
+        broken_when: "s.tool = any ($5) and o.key_place is null and o.binding not like '%\"media_buy_id\":%'",
+        fault: "a purchase that has no place under its natural key",
         remedy: DAMAGED,
     },
     Invariant {

@@ -6,11 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::{Row, types::Type};
 
-use super::{
-    Store, param,
-    snapshot::{Snapshot, parse},
-};
-use crate::Error;
+use super::{Store, param, snapshot::parse};
+use crate::{Error, rules::snapshot::Snapshot};
 
 /// One commit's entries, as they are stored.
 #[derive(Serialize, Deserialize)]
@@ -43,7 +40,7 @@ impl Store {
                                   union all
                                   select h.* from @.states s, unnest(s.history) h where s.key = $1) parts
                    where version <= $2 order by version";
-        let params = [param(&snapshot.key, Type::UUID), param(&snapshot.version, Type::INT4)];
+        let params = [param(&snapshot.key.0, Type::UUID), param(&snapshot.version, Type::INT4)];
         let result = snapshot.result.as_ref().map(|result| result.get().as_bytes());
         let open =
             |sealed: &[u8]| self.vault.open_beside(snapshot.key.as_bytes(), "evidence", sealed, result);

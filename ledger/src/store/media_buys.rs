@@ -84,8 +84,8 @@ pub(super) fn buy_records<'a>(writes: &[&'a Write]) -> Box<dyn ToSql + Send + Sy
             BuyWriteKind::Update => "update",
         };
         let Binding { seller, tenant, endpoint, .. } = &*write.binding;
-        row.put(write.key).put(kind).put(buy.media_buy_id.as_str()).put(seller).put(tenant).put(endpoint);
-        row.put(write.watch_at).put(&buy.facts.status).put(json(&buy.facts));
+        row.put(write.key.0).put(kind).put(buy.media_buy_id.as_str()).put(seller).put(tenant).put(endpoint);
+        row.put(write.watch_at).put(&buy.facts.status).put(json(&buy.facts)).put(write.is_shared);
     })
 }
 

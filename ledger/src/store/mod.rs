@@ -1,8 +1,10 @@
 //! PostgreSQL: the only thing that the ledger's processes share. All SQL and all sealing are here, and nothing is decided.
 
+pub(crate) mod around;
 mod backoffs;
 mod batch;
 mod database;
+pub(crate) mod freezes;
 mod migrate;
 mod money;
 mod notify;
@@ -14,6 +16,7 @@ mod replay_keys;
 mod seller_keys;
 mod staging;
 mod vocabulary;
+pub(crate) mod waiters;
 mod write;
 
 pub(crate) mod checks;
@@ -40,10 +43,9 @@ pub(crate) use self::{
     read::Find,
     replay_keys::{RefusedCallback, ReplayKey, ReplayKeyCounts},
     staging::NewRow,
-    write::{Refused, Write},
+    write::{LineWrite, Refused, Reliance, Write},
 };
 use self::{read::Read, vault::Vault};
-pub(crate) use crate::rules::ids::short_digest;
 
 pub(crate) struct Store {
     pub(crate) db: Arc<Database>,
@@ -51,6 +53,8 @@ pub(crate) struct Store {
     pub(crate) notifier: Notifier,
     pub(crate) replay_key_counts: ReplayKeyCounts,
     pub(crate) backoffs: backoffs::Backoffs,
+    pub(crate) waiters: waiters::Waiters,
+    pub(crate) line_turns: around::LineTurns,
     reads: Batcher<Read>,
     writes: Batcher<Write>,
     pub(crate) refusals: Batcher<RefusedCallback>,
@@ -64,6 +68,8 @@ impl Store {
             notifier: Notifier::new(db.clone()),
             replay_key_counts: ReplayKeyCounts::default(),
             backoffs: Default::default(),
+            waiters: Default::default(),
+            line_turns: Default::default(),
             reads: Batcher::start(db.clone()),
             writes: Batcher::start(db.clone()),
             refusals: Batcher::start(db.clone()),

@@ -7,13 +7,16 @@ use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{Store, param};
-use crate::{Error, State, rules::binding::Binding};
+use crate::{
+    Error,
+    rules::{binding::Binding, ids::OperationKey, machine::State},
+};
 
 /// The key, tenant and seller of an operation that has been claimed.
-pub(crate) type Claimed = (Uuid, String, String);
+pub(crate) type Claimed = (OperationKey, String, String);
 
 fn claimed(row: &Row) -> Claimed {
-    (row.get(0), row.get(1), row.get(2))
+    (OperationKey(row.get(0)), row.get(1), row.get(2))
 }
 
 /// A state that only a newer release knows is left to that release.
@@ -69,59 +72,68 @@ impl Store {
     }
 
     /// Makes an operation due in a second, unless it has moved past this version.
-    pub(crate) async fn postpone(&self, key: Uuid, version: i32) -> Result<(), Error> {
+    pub(crate) async fn postpone(&self, key: OperationKey, version: i32) -> Result<(), Error> {
         let sql = "with unsettled as (
                        update @.open_operations set due_at = now() + interval '1 second' where key = $1 and version = $2)
                    update @.settlements set due_at = now() + interval '1 second' where key = $1 and version = $2";
-        self.db.query(sql, &[param(&key, Type::UUID), param(&version, Type::INT4)]).await.map(drop)
+        self.db.query(sql, &[param(&key.0, Type::UUID), param(&version, Type::INT4)]).await.map(drop)
     }
 
     /// The next thousand open operations, in the order of their keys.
-    pub(crate) async fn open_keys_after(&self, after: Uuid) -> Result<Vec<Uuid>, Error> {
+    pub(crate) async fn open_keys_after(&self, after: OperationKey) -> Result<Vec<OperationKey>, Error> {
         let sql = "select key from @.open_operations where key > $1 order by key limit 1000";
-        Ok(self.db.query(sql, &[param(&after, Type::UUID)]).await?.iter().map(|row| row.get(0)).collect())
+        Ok(self
+            .db
+            .query(sql, &[param(&after.0, Type::UUID)])
+            .await?
+            .iter()
+            .map(|row| OperationKey(row.get(0)))
+            .collect())
     }
 
-    /// Up to `limit` open purchases of this tenant, at this seller and under this account id, that are in one of `states`.
-    pub(crate) async fn open_purchases(
+    /// Up to `limit` purchases in doubt, of this tenant, at this seller and under this account id.
+    pub(crate) async fn purchases_in_doubt(
         &self,
         like: &Binding,
+        limit: usize,
+    ) -> Result<Vec<OperationKey>, Error> {
+        let states = [State::DispatchUncertain, State::TerminalResultPending, State::NeedsReview];
+        self.open_purchases(Some(&like.tenant), &like.seller, Some(like.account_id()), &states, limit).await
+    }
+
+    /// Up to `limit` open purchases at a seller that may have been sent, of one tenant or else of all.
+    pub(crate) async fn sent_purchases(
+        &self,
+        tenant: Option<&str>,
+        seller: &str,
+        limit: usize,
+    ) -> Result<Vec<OperationKey>, Error> {
+        let states: Vec<_> =
+            State::ALL.into_iter().filter(|it| !it.is_settled() && *it != State::Staged).collect();
+        self.open_purchases(tenant, seller, None, &states, limit).await
+    }
+
+    async fn open_purchases(
+        &self,
+        tenant: Option<&str>,
+        seller: &str,
+        account: Option<&str>,
         states: &[State],
-        limit: i32,
-    ) -> Result<Vec<Uuid>, Error> {
+        limit: usize,
+    ) -> Result<Vec<OperationKey>, Error> {
         let sql = "select k from unnest($4) tool, unnest($5) state,
-                   @.open_keys(row(array[$1], $2, tool, state, null, $3)::@.scope, $6, $7) k limit $7";
+                   @.open_keys(row($1, $2, tool, state, null, $3)::@.scope, $6, $7) k limit $7";
         let states: Vec<_> = states.iter().map(|state| state.as_str()).collect();
-        let (account, top) = (like.account_id(), Uuid::max());
+        let (tenants, top, limit) = (tenant.map(|tenant| vec![tenant]), Uuid::max(), limit as i32);
         let params = [
-            param(&like.tenant, Type::TEXT),
-            param(&like.seller, Type::TEXT),
+            param(&tenants, Type::TEXT_ARRAY),
+            param(&seller, Type::TEXT),
             param(&account, Type::TEXT),
             param(&Tool::PURCHASES, Type::TEXT_ARRAY),
             param(&states, Type::TEXT_ARRAY),
             param(&top, Type::UUID),
             param(&limit, Type::INT4),
         ];
-        Ok(self.db.query(sql, &params).await?.iter().map(|row| row.get(0)).collect())
-    }
-
-    /// Whether a purchase other than `key` has settled on this media buy.
-    pub(crate) async fn is_bought_by_another(
-        &self,
-        key: Uuid,
-        binding: &Binding,
-        media_buy_id: &str,
-    ) -> Result<bool, Error> {
-        let sql =
-            "select from @.settlements where media_buy_id = $1 and (tenant, seller) = ($2, $3) and key <> $4
-                   and tool = any ($5) limit 1";
-        let params = [
-            param(&media_buy_id, Type::TEXT),
-            param(&binding.tenant, Type::TEXT),
-            param(&binding.seller, Type::TEXT),
-            param(&key, Type::UUID),
-            param(&Tool::PURCHASES, Type::TEXT_ARRAY),
-        ];
-        Ok(!self.db.query(sql, &params).await?.is_empty())
+        Ok(self.db.query(sql, &params).await?.iter().map(|row| OperationKey(row.get(0))).collect())
     }
 }

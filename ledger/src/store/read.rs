@@ -6,11 +6,14 @@ use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{Database, Job, Within, param};
-use crate::{Caller, Error};
+use crate::{
+    Error,
+    rules::{ids::OperationKey, parties::Caller},
+};
 
 #[derive(Clone)]
 pub(crate) enum Find {
-    Key(Uuid),
+    Key(OperationKey),
     Id { tenant: String, id: String },
 }
 
@@ -49,7 +52,7 @@ pub(super) async fn read<'a>(
     reads: &'a [Read],
 ) -> Result<Vec<Option<Row>>, Error> {
     let cells = |read: &'a Read| match &read.find {
-        Find::Key(key) => (Some(*key), (None, None)),
+        Find::Key(key) => (Some(key.0), (None, None)),
         Find::Id { tenant, id } => (None, (Some(tenant.as_str()), Some(id.as_str()))),
     };
     let (keys, names): (Vec<_>, (Vec<_>, Vec<_>)) = reads.iter().map(cells).unzip();
@@ -74,7 +77,7 @@ pub(super) async fn read<'a>(
         }
     }
     let answer = |Read { find, with_request }: &Read| match find {
-        Find::Key(key) => by_key.get(&(*key, *with_request)).map(|row| Row::clone(row)),
+        Find::Key(key) => by_key.get(&(key.0, *with_request)).map(|row| Row::clone(row)),
         Find::Id { tenant, id } => by_id.get(&(tenant, id, *with_request)).map(|row| Row::clone(row)),
     };
     Ok(reads.iter().map(answer).collect())

@@ -31,7 +31,7 @@ pub(super) trait Field: ToSql {
 macro_rules! fields {
     ($($rust:ty => $sql:ident),*) => { $(impl Field for $rust { const TYPE: Type = Type::$sql; })* };
 }
-fields!(Uuid => UUID, i32 => INT4, bool => BOOL, Timestamp => TIMESTAMPTZ, String => TEXT, &str => TEXT, Vec<u8> => BYTEA, rust_decimal::Decimal => NUMERIC);
+fields!(Uuid => UUID, i32 => INT4, i64 => INT8, bool => BOOL, Timestamp => TIMESTAMPTZ, String => TEXT, &str => TEXT, Vec<u8> => BYTEA, rust_decimal::Decimal => NUMERIC);
 
 impl<T: Field> Field for Option<T> {
     const TYPE: Type = T::TYPE;

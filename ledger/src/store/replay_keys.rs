@@ -11,7 +11,7 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::{Database, Job, param};
-use crate::Error;
+use crate::{Error, rules::machine::Verdict};
 
 /// How often the other replicas' counts are read. They can overshoot a cap by this much traffic.
 const RECOUNT_AFTER: Duration = Duration::from_secs(1);
@@ -25,6 +25,13 @@ pub(crate) struct ReplayKey {
     /// Whose cap it counts against.
     pub(crate) scope: Uuid,
     pub(crate) expires_at: Timestamp,
+}
+
+impl ReplayKey {
+    /// A callback that must be sent again leaves its delivery key unbound, so that a corrected one can count.
+    pub(crate) fn is_spent_by(&self, verdict: &Verdict) -> bool {
+        self.body.is_none() || *verdict != Verdict::NotYet
+    }
 }
 
 /// The live replay keys per scope: the database's tallies, plus what this process has added since it read them.

@@ -3,7 +3,7 @@
 use tokio_postgres::types::Type;
 
 use super::{Store, param, write::RIDING_COMMITS};
-use crate::{Error, json::to_json, rules::binding::Secrets};
+use crate::{Error, rules::binding::Secrets, rules::json::to_json};
 
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;

@@ -1,44 +1,26 @@
-//! An operation as it was read, unsealed.
+//! Reading and unsealing an operation.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio_postgres::Row;
-use uuid::Uuid;
 
 use super::{
     Find, Store, Within,
     read::{Read, read},
 };
 use crate::{
-    Error, RefusedCallbacks, State,
-    rules::binding::{Binding, Secrets},
-    rules::machine::Operation,
+    Error,
+    rules::{
+        binding::Secrets,
+        ids::OperationKey,
+        machine::{Operation, State},
+        newer::Newer,
+        snapshot::Snapshot,
+    },
 };
-
-#[derive(Clone)]
-pub(crate) struct Snapshot {
-    pub(crate) key: Uuid,
-    pub(crate) binding: Arc<Binding>,
-    pub(crate) secrets: Arc<Secrets>,
-    /// 0 until it has been stored.
-    pub(crate) version: i32,
-    pub(crate) op: Arc<Operation>,
-    /// The due time in the queue, which a claim moves past the operation's own.
-    pub(crate) queued_at: Option<Timestamp>,
-    pub(crate) result: Option<Arc<RawValue>>,
-    pub(crate) latest: Option<Arc<RawValue>>,
-    /// The frozen request, if it was asked for and has not been pruned.
-    pub(crate) request: Option<Bytes>,
-    pub(crate) refusals: Vec<RefusedCallbacks>,
-    /// The stored state's name, if a newer release wrote something that this one must leave alone.
-    pub(crate) newer_state: Option<String>,
-    /// Whether it was remembered and not read, so that another process may have moved it long since.
-    pub(crate) is_guess: bool,
-}
 
 impl Store {
     /// Reads one operation, sharing a round trip with concurrent readers.
@@ -61,7 +43,7 @@ impl Store {
     }
 
     fn unseal(&self, row: &Row) -> Result<Snapshot, Error> {
-        let key: Uuid = row.get("key");
+        let key = OperationKey(row.get("key"));
         let open = |column: &str| {
             row.get::<_, Option<&[u8]>>(column)
                 .map(|sealed| self.vault.open(key.as_bytes(), column, sealed))
@@ -85,6 +67,7 @@ impl Store {
             binding: Arc::new(parse(row.get::<_, &str>("binding").as_bytes())?),
             secrets: Arc::new(secrets),
             version: row.get("version"),
+            newer: Newer::of(document, &op),
             op: Arc::new(op),
             queued_at: row.get("due_at"),
             result: payload("result")?,
@@ -94,7 +77,6 @@ impl Store {
                 .get::<_, Option<&str>>("refusals")
                 .map_or(Ok(Vec::new()), |json| parse(json.as_bytes()))?,
             newer_state,
-            is_guess: false,
         })
     }
 }
@@ -105,9 +87,12 @@ pub(crate) fn parse<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Error> {
 
 /// The fields of a newer release's document that this one understands, for display only.
 fn readable_part(document: &str) -> Operation {
-    let mut fields: serde_json::Map<_, _> = serde_json::from_str(document).unwrap_or_default();
-    fields.retain(|name, value| {
-        serde_json::from_value::<Operation>(serde_json::json!({ name: value })).is_ok()
-    });
-    serde_json::from_value(fields.into()).unwrap_or_default()
+    let stored: serde_json::Map<_, _> = serde_json::from_str(document).unwrap_or_default();
+    let blank =
+        Operation::new(Default::default(), Default::default(), Default::default(), Default::default());
+    stored.into_iter().fold(blank, |known, (name, value)| {
+        let mut more = serde_json::json!(known);
+        more[name] = value;
+        serde_json::from_value(more).unwrap_or(known)
+    })
 }

@@ -1,13 +1,20 @@
 //! Reading the operations of format 1, and storing them in format 2.
 
+use std::collections::HashMap;
+
+use jiff::Timestamp;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{Store, param, records::records, snapshot::parse, staging::without_columns};
 use crate::{
     Error,
-    json::to_json,
-    rules::binding::{Binding, Secrets},
+    rules::{
+        binding::{Binding, Secrets},
+        json::to_json,
+        machine::{Intent, Operation},
+        natural_key::fold,
+    },
 };
 
 const BATCH_ROWS: i64 = 2000;
@@ -19,8 +26,10 @@ pub(crate) struct OldOperation {
     pub(crate) key: Uuid,
     pub(crate) binding: Binding,
     pub(crate) document: String,
-    /// The purchase that passed its natural key on, or the nil key for the first. None if it holds no key.
-    pub(crate) follows: Option<Uuid>,
+    /// Whether an earlier purchase passed its natural key on to it.
+    pub(crate) follows_another: bool,
+    /// How many purchases were staged before it under its natural key, in any spelling.
+    pub(crate) purchases_before: i32,
     /// These three are missing if they were pruned, or cannot be opened.
     pub(crate) secrets: Option<Secrets>,
     pub(crate) request: Option<Vec<u8>>,
@@ -31,7 +40,7 @@ pub(crate) struct OldOperation {
 pub(crate) struct Converted {
     pub(crate) key: Uuid,
     pub(crate) binding: Binding,
-    pub(crate) document: String,
+    pub(crate) op: Operation,
     /// None keeps the sealed value as it is.
     pub(crate) secrets: Option<Secrets>,
 }
@@ -53,7 +62,7 @@ impl Store {
     /// format 1's tables, which opens the schema for use.
     pub(crate) async fn upgrade_batch(
         &self,
-        convert: impl Fn(OldOperation) -> Result<Converted, Error>,
+        convert: impl Fn(OldOperation, Timestamp) -> Result<Converted, Error>,
     ) -> Result<u64, Error> {
         let mut connection = self.db.connection().await?;
         let transaction = self.db.begin_migrating(&mut connection).await?;
@@ -73,8 +82,22 @@ impl Store {
         let params =
             [param(&BATCH_ROWS, Type::INT8), param(&BATCH_BYTES, Type::INT8), param(&start, Type::UUID)];
         let rows = transaction.query_typed(sql, &params).await?;
-        let batch: Vec<_> =
-            rows.iter().map(|row| convert(self.old_operation(row)?)).collect::<Result<_, _>>()?;
+        let old: Vec<_> = rows.iter().map(|row| self.old_operation(row)).collect::<Result<_, _>>()?;
+        let keys: Vec<_> = old.iter().map(|it| fold(&it.binding.natural_key)).collect();
+        let sql = "select tenant, seller, folded_key, max(key_place) + 1 from operations
+                   where folded_key = any ($1) and key_place is not null group by 1, 2, 3";
+        let counted = transaction.query_typed(sql, &[param(&keys, Type::TEXT_ARRAY)]).await?;
+        let mut purchases: HashMap<[String; 3], i32> =
+            counted.iter().map(|row| ([row.get(0), row.get(1), row.get(2)], row.get(3))).collect();
+        let now = transaction.query_typed("select now()", &[]).await?[0].get(0);
+        let mut batch = Vec::new();
+        for (old, key) in old.into_iter().zip(keys) {
+            let count =
+                purchases.entry([old.binding.tenant.clone(), old.binding.seller.clone(), key]).or_default();
+            let converted = convert(OldOperation { purchases_before: *count, ..old }, now)?;
+            *count += i32::from(converted.op.intent == Intent::Purchase);
+            batch.push(converted);
+        }
         if batch.is_empty() {
             transaction.batch_execute("select finish_upgrade()").await?;
         } else {
@@ -83,7 +106,10 @@ impl Store {
                     |column, json: String| store.vault.seal(it.key.as_bytes(), column, json.as_bytes());
                 let in_request = it.secrets.as_ref().map(|all| &all.in_request).filter(|all| !all.is_empty());
                 row.put(it.key).put(&it.binding.principal).put(it.binding.account_id());
-                row.put(without_columns(&it.binding)).put(&it.document);
+                row.put(without_columns(&it.binding)).put(to_json(&it.op)).put(fold(&it.binding.natural_key));
+                row.put((it.op.intent == Intent::Purchase).then_some(it.op.key_place.number));
+                row.put(it.op.intent.is_stop()).put(it.binding.lines().first().copied());
+                row.put(it.op.place.filter(|place| place.blocks).map(|place| place.number));
                 row.put(it.secrets.as_ref().map(|secrets| seal("secrets", to_json(secrets))));
                 row.put(in_request.map(|all| seal("request_secrets", to_json(all))));
             });
@@ -105,7 +131,8 @@ impl Store {
             key,
             binding: parse(row.get::<_, &str>("binding").as_bytes()).map_err(damaged)?,
             document: row.get("document"),
-            follows: row.get("follows"),
+            follows_another: row.get::<_, Option<Uuid>>("follows").is_some_and(|key| !key.is_nil()),
+            purchases_before: 0,
             secrets: open("secrets").and_then(|json| parse(&json).ok()),
             request: open("request"),
             result: open("result"),

@@ -3,15 +3,12 @@
 //! A sealed value is a format byte, four bytes that name the key, a random nonce, and the
 //! ciphertext of the LZ4-compressed value, whose first byte says which dictionary that took.
 
-use aws_lc_rs::{
-    aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
-    hmac,
-};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 
 use super::vocabulary::VOCABULARY;
-use crate::Error;
+use crate::{Error, rules::binding::derive};
 
 const FORMAT: u8 = 1;
 const PREFIX_LEN: usize = 5;
@@ -53,16 +50,10 @@ impl std::fmt::Debug for LedgerKey {
     }
 }
 
-/// A secret for one purpose, from which the parent cannot be recovered.
-pub(crate) fn derive(parent: &[u8], purpose: &[u8]) -> [u8; 32] {
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, parent), purpose);
-    std::array::from_fn(|index| tag.as_ref()[index])
-}
-
 /// The ledger keys. The first seals, and all open.
 pub(crate) struct Vault {
     keys: Vec<([u8; PREFIX_LEN], LessSafeKey)>,
-    seeds: [u8; 32],
+    digests: [u8; 32],
 }
 
 impl Vault {
@@ -73,12 +64,12 @@ impl Vault {
             let cipher = UnboundKey::new(&AES_256_GCM, &derive(&key.0, b"seal")).expect("it is 32 bytes");
             ([FORMAT, name[0], name[1], name[2], name[3]], LessSafeKey::new(cipher))
         };
-        Ok(Self { keys: keys.iter().map(prepare).collect(), seeds: derive(&first.0, b"seeds") })
+        Ok(Self { keys: keys.iter().map(prepare).collect(), digests: derive(&first.0, b"digests") })
     }
 
-    /// The seed of one operation's secrets.
-    pub(crate) fn seed(&self, row: &[u8]) -> [u8; 32] {
-        derive(&self.seeds, row)
+    /// A digest that only holders of the first key can make.
+    pub(crate) fn keyed_digest(&self, value: &[u8]) -> [u8; 32] {
+        derive(&self.digests, value)
     }
 
     /// How every value sealed under the first key begins.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_core::rules::machine::Operation;
+use adcp_ledger_core::rules::machine::{Doubt, Operation, Phase, Progress};
 use jiff::Timestamp;
 
 pub const TICK: Duration = Duration::from_secs(100);
@@ -22,16 +22,20 @@ pub fn shift(op: &mut Operation, elapsed: i64) {
         let ticks = -(NOW.as_second() - time.as_second()).div_euclid(TICK.as_secs() as i64);
         *time = in_ticks(if ticks >= NEVER { NEVER } else { (ticks - elapsed).max(earliest) });
     };
-    let deadlines = [
-        Some(&mut op.send_before),
-        op.next_try.as_mut(),
-        op.review_at.as_mut(),
-        op.resend_until.as_mut(),
-        // The window's end is fixed by the first attempt and can only move closer, so its start is not needed again.
-        op.first_sent_at.as_mut(),
-        op.lease.as_mut().map(|lease| &mut lease.until),
-        op.pause.as_mut().map(|pause| &mut pause.expires_at),
-    ];
+    let mut deadlines = vec![Some(&mut op.send_before), op.agenda.next_try.as_mut()];
+    if let Phase::Open(open) = &mut op.phase {
+        deadlines.push(open.lease.as_mut().map(|lease| &mut lease.until));
+        if let Some(Doubt::Recent { since, review_at }) = &mut open.doubt {
+            shift(since, -i64::from(REVIEW_TICKS));
+            deadlines.push(Some(review_at));
+        }
+        match &mut open.progress {
+            // The window's end is fixed by the first attempt and can only move closer, so its start is not needed again.
+            Progress::Uncertain(it) => deadlines
+                .extend([&mut it.first_sent_at, &mut it.resend_until, &mut it.listed_by].map(Option::as_mut)),
+            Progress::Paused(pause) => deadlines.push(Some(&mut pause.expires_at)),
+            _ => {}
+        }
+    }
     deadlines.into_iter().flatten().for_each(|time| shift(time, 0));
-    op.doubt_since.iter_mut().for_each(|time| shift(time, -i64::from(REVIEW_TICKS)));
 }

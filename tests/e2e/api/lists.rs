@@ -16,8 +16,8 @@ use crate::support::{
 
 /// Makes one purchase order so large that lists take another way to it. The added rows have no state, so none is listed.
 const BLANKET_ORDER: &str = "
-    insert into @.operations (key, tenant, id, principal, seller, tool, account, natural_key, purchase_order_ref, created_at, binding, secrets)
-    select gen_random_uuid(), 'other', n, '', 'news', '', '', n, 'sync-1', now(), '', '' from generate_series(1, 2100) n";
+    insert into @.operations (key, tenant, id, principal, seller, tool, account, natural_key, folded_key, purchase_order_ref, created_at, binding, secrets)
+    select gen_random_uuid(), 'other', n, '', 'news', '', '', n, n, 'sync-1', now(), '', '' from generate_series(1, 2100) n";
 
 /// So many facets that lists try the newest operations first.
 const MANY_FACETS: &str = "insert into @.facets (tenant, principal, seller, tool, account, state)
@@ -56,7 +56,7 @@ async fn populate(world: &World, random: &mut StdRng) -> Vec<OperationView> {
         world.ledger.dispatch(caller, id, None).await.unwrap();
     }
     let disputed =
-        "update @.settlements set disputed = true, document = (document::jsonb || '{\"disputed\": true}')::text
+        "update @.settlements set disputed = true, document = jsonb_set(document::jsonb, '{phase,settled,dispute}', '{\"is_open\": true}')
                     where key in (select key from @.operations where id like '%3')";
     world.sql(disputed).await;
     // Half of the open ones are old enough to be indexed.

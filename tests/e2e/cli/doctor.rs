@@ -86,7 +86,7 @@ async fn rows_changed_behind_the_ledgers_back_are_found() {
         ("sync-1", "rows", "update @.settlements set history = history[2:] where key"),
         ("sync-2", "one winner", "update @.settlements set history = history[:1] where key"),
         ("manual-3", "none stranded", "update @.open_operations set due_at = null where key"),
-        ("sync-4", "natural keys", "update @.operations set follows = null where key"),
+        ("sync-4", "natural keys", "update @.operations set key_place = null where key"),
         ("sync-5", "media buys", "delete from @.media_buys where owner"),
     ] {
         deployment.submit(order, &[]).await.succeeds();

@@ -13,11 +13,11 @@ use crate::support::{
 #[tokio::test]
 async fn waiting_sees_a_buy_through_with_no_worker() {
     let (seller, deployment) = start("poll_interval = \"100ms\"").await;
-    for order in ["silent-1", "lost_reply-1", "garble-1"] {
+    for order in ["silent-1", "drop-1", "garble-1"] {
         deployment.submit(order, &["--wait", "60"]).await.succeeds().says("completed");
         assert_eq!(seller.purchases(order), 1);
     }
-    deployment.run(&["show", "lost_reply-1", "--history"]).await.succeeds().says("Attempt 2");
+    deployment.run(&["show", "drop-1", "--history"]).await.succeeds().says("Attempt 2");
     let history = deployment.run(&["history", "garble-1", "--json"]).await.succeeds().json();
     assert_eq!(history["items"].as_array().unwrap().last().unwrap()["source"], "readback");
 }

@@ -51,6 +51,16 @@ impl Setup {
         self
     }
 
+    pub fn trusting_replay(self) -> Self {
+        self.sandbox(|seller| seller.disabled_tools.push("get_media_buys".into()))
+            .seller(|it| it.trust_replay = true)
+    }
+
+    /// The seller lists a buy so late that the ledger has resent its purchase by then.
+    pub fn late_listing(self) -> Self {
+        self.sandbox(|seller| seller.list_lag_ms = 4000)
+    }
+
     pub fn a2a(self) -> Self {
         Self { a2a: true, ..self }
     }

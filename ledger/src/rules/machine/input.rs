@@ -1,36 +1,34 @@
-//! Everything that can happen to an operation. Payloads stay outside: a decision needs only their digests.
+//! Everything that can happen to an operation, and what else a decision may rely on.
 
-use std::time::Duration;
-
-use adcp_ledger_protocol::{AdcpError, ErrorClass, Replay, TaskStatus};
+use adcp_ledger_protocol::Replay;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Digest, Reason, Source, State};
+use super::{Observation, Reason, Stop};
+use crate::rules::{
+    ids::{LeaseId, MediaBuyId, OperationId},
+    line::Line,
+    natural_key::{Grounds, Holder},
+};
 
 /// One thing that happened.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Input {
+    /// A caller hands in a new operation.
+    Stage(Staging),
     /// The operation's due time came.
     Timer,
     /// A process is ready to send the frozen request.
-    Begin {
-        /// Its token for the lease.
-        lease: u64,
-        /// What the seller declares now.
-        replay: Replay,
-        /// Until when the seller has asked for quiet on this account.
-        account_held_until: Option<Timestamp>,
-    },
+    Begin(Begin),
     /// A process is ready to send the stored resume input.
     BeginResume {
         /// Its token for the lease.
-        lease: u64,
+        lease: LeaseId,
     },
     /// A lease holder is still waiting for its reply.
     Renew {
         /// Its token.
-        lease: u64,
+        lease: LeaseId,
     },
     /// Due work could not start.
     Blocked {
@@ -44,210 +42,146 @@ pub enum Input {
     /// The seller sent a callback that cannot count, because an identity in it is wrong or reused.
     Mismatched(Observation),
     /// A readback ended.
-    ReadBack {
-        /// The operation's epoch before the readback began.
-        epoch: u32,
-        /// What it found.
-        finding: Finding,
+    ReadBack(Readback),
+    /// The stop that it wanted has been staged.
+    StopStaged {
+        /// Which.
+        stop: Stop,
+        /// As this operation.
+        id: OperationId,
     },
     /// A person or the host did something.
     Acted(Action),
 }
 
-/// One authenticated message from the seller.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Observation {
-    /// How it came.
-    pub channel: Channel,
-    /// What it says.
-    pub word: Word,
-    /// The seller task that it names.
-    pub task_id: Option<String>,
-    /// The seller's own timestamp on it.
-    pub at: Option<Timestamp>,
-    /// Whether the seller marked it as a replay of its first response.
-    pub replayed: bool,
-    /// The A2A Task around it.
-    pub native: Option<Native>,
-}
-
-impl Observation {
-    /// A word with nothing around it.
-    pub fn new(channel: Channel, word: Word) -> Self {
-        Self { channel, word, task_id: None, at: None, replayed: false, native: None }
-    }
-}
-
-/// How an observation came.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Channel {
-    /// As the reply to an attempt.
-    Reply {
-        /// Its number.
-        attempt: u32,
-    },
-    /// As the reply to a resume.
-    Resume {
-        /// The token of the lease that it was sent under.
-        lease: u64,
-    },
-    /// As an AdCP webhook.
-    Callback {
-        /// Whether its body names this operation.
-        addressed: bool,
-    },
-    /// As a native A2A push.
-    Push,
-    /// As the answer to a poll.
-    Poll {
-        /// The operation's epoch when it was asked.
-        epoch: u32,
-    },
-    /// As the answer to `GetTask`.
-    GetTask {
-        /// The operation's epoch when it was asked.
-        epoch: u32,
-    },
-}
-
-impl Channel {
-    /// The name that users know it by.
-    pub fn source(self) -> Source {
-        match self {
-            Self::Reply { .. } => Source::Direct,
-            Self::Resume { .. } => Source::Resume,
-            Self::Callback { .. } | Self::Push => Source::Callback,
-            Self::Poll { .. } | Self::GetTask { .. } => Source::Poll,
-        }
-    }
-}
-
-/// What an observation says.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Word {
-    /// The task is `Submitted` or `Working`.
-    Open(State),
-    /// The task waits for the buyer.
-    Paused {
-        /// `InputRequired` or `AuthRequired`.
-        state: State,
-        /// The seller's words.
-        question: Option<String>,
-        /// The seller's structured prompt.
-        details: Option<Value>,
-    },
-    /// A valid successful result.
-    Completed(Commitment),
-    /// It ended without success.
-    Ended {
-        /// `Failed`, `Rejected` or `Canceled`.
-        state: State,
-        /// The most cautious of its errors.
-        error: Option<AdcpError>,
-    },
-    /// It speaks of success, without a valid result.
-    Unusable {
-        /// The buy that it names all the same.
-        media_buy_id: Option<String>,
-    },
-    /// It is about something else, or its status is unknown.
-    Irrelevant,
-    /// There was no answer.
-    Silent {
-        /// What that proves.
-        silence: Silence,
-        /// How long we were asked to wait.
-        retry_after: Option<Duration>,
-    },
-}
-
-impl Word {
-    pub(super) fn retry_after(&self) -> Option<Duration> {
-        match self {
-            Self::Silent { retry_after, .. } => *retry_after,
-            Self::Ended { error, .. } => error.as_ref()?.retry_after(),
-            _ => None,
-        }
-    }
-
-    /// Whether it is an error that a seller may give after it has booked.
-    pub(super) fn may_follow_a_booking(&self) -> bool {
-        matches!(self, Self::Ended { error: Some(error), .. } if error.class() >= ErrorClass::Outage)
-    }
-
-    pub(super) fn is_terminal(&self) -> bool {
-        matches!(self, Self::Completed(_) | Self::Ended { .. } | Self::Unusable { .. })
-    }
-}
-
-/// The ways in which a call can bring no answer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Silence {
-    /// Nothing left this process.
-    NotSent,
-    /// Our credential was refused before any handler ran.
-    Unauthenticated,
-    /// The call was turned away before any handler ran.
-    TurnedAway,
-    /// The request may have arrived, and nothing came back.
-    Lost,
-    /// Something on the way answered for the seller, or the seller answered like a gateway.
-    Gateway,
-    /// The seller answered with something that is not AdCP.
-    Broken,
-}
-
-/// A successful result, by its digests.
+/// How a new operation begins.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Commitment {
-    /// The digest of its commitment identity.
-    pub fingerprint: Digest,
-    /// The media buy that it created or changed.
-    pub media_buy_id: Option<String>,
-    /// The digest of the A2A artifacts that carried it.
-    pub artifacts: Option<Digest>,
-    /// Whether those artifacts hold more than the result and a caption.
-    pub has_extras: bool,
+pub struct Staging {
+    /// On what grounds a purchase asks for its natural key.
+    pub grounds: Grounds,
+    /// Whether a second person must approve it.
+    pub needs_approval: bool,
+    /// The first attempt, if it can share the staging commit.
+    pub begin: Option<Begin>,
 }
 
-/// An A2A Task's identity and version.
+/// A process's offer to send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Begin {
+    /// Its token for the lease.
+    pub lease: LeaseId,
+    /// What the seller declares now.
+    pub replay: Replay,
+}
+
+/// What lies outside an operation and bears on it. The commit checks whatever a decision relied on, so
+/// the default can be assumed, and the truth read only when that is refused.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Around {
+    /// The other purchases under its natural key.
+    pub holders: Vec<Holder>,
+    /// The line of each thing that it writes to.
+    pub lines: Vec<Line>,
+    /// The buys in question that belong to another operation. Another tenant's operation is not named.
+    pub owned: Vec<(MediaBuyId, Option<OperationId>)>,
+    /// Whether sending to its seller is frozen.
+    pub is_frozen: bool,
+    /// Until when the seller has asked for quiet on its account.
+    pub backoff_until: Option<Timestamp>,
+}
+
+/// One look at the seller's books.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Native {
-    /// `Task.id`.
-    pub task_id: String,
-    /// `contextId`.
-    pub context_id: Option<String>,
-    /// The Task's own state.
-    pub state: TaskStatus,
-    /// `metadata.revision`.
-    pub revision: Option<u64>,
-    /// The digest of its status.
-    pub status: Digest,
+pub struct Readback {
+    /// The operation's epoch before it began.
+    pub epoch: u32,
+    /// When it began.
+    pub began_at: Timestamp,
+    /// What it found.
+    pub finding: Finding,
 }
 
 /// The end of a readback.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Finding {
-    /// These buys belong to the operation. There is at least one.
-    Found(Vec<String>),
-    /// The whole list was read, and none is provably the operation's.
-    Miss {
-        /// Something that may be it.
-        lead: Option<String>,
-    },
-    /// The list could not be read to its end.
+    /// These buys are the purchase's.
+    Found(Vec<(MediaBuyId, Standing)>),
+    /// The whole list was read where the purchase was sent, and nothing in it could be the purchase's.
+    Nothing,
+    /// This could be the purchase's, and is not provably so.
+    Lead(String),
+    /// How the buy that the write changes stands now.
+    Shown(Shown),
+    /// The books could not be read to their end this time.
     Failed,
+    /// The seller has no way to show its books.
+    Impossible,
+}
+
+/// What a listing says of a buy's commitment. Being listed is not being bought.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Standing {
+    /// The seller has committed to it.
+    Bought,
+    /// It has yet to start, and the listing does not say whether it has been approved.
+    MayAwaitApproval,
+    /// The seller has yet to commit.
+    Unconfirmed,
+    /// The seller turned it down before committing.
+    Rejected,
+    /// It was called off before the seller committed.
+    Canceled,
+}
+
+/// A media buy, compared with a change to it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Shown {
+    /// Its id.
+    pub media_buy_id: MediaBuyId,
+    /// Whether it has the values asked for. Lifting a pause is judged by `is_running` instead.
+    pub values: Values,
+    /// Whether it can spend.
+    pub is_running: bool,
+    /// Its revision.
+    pub revision: Option<u64>,
+}
+
+/// Whether a buy has the values that a change asked for, ordered so that the least favourable is the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Values {
+    /// None were asked for.
+    NoneAsked,
+    /// It has them all.
+    Shown,
+    /// Some cannot be compared, or only some of its additions are there.
+    Unknown,
+    /// It lacks some.
+    Differ,
 }
 
 /// Something that a person or the host does.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Releases a held operation.
-    Release,
+    Release {
+        /// Whether an operator asks. Nobody else can release what a restore has held.
+        by_operator: bool,
+        /// The governance token that comes with it.
+        token: Option<Token>,
+    },
+    /// Lets a write go that needed a second person.
+    Approve,
+    /// Calls off such a write.
+    Decline,
     /// Asks the seller now.
     Check,
     /// Calls off an operation that never ran.
-    Cancel,
+    Cancel {
+        /// Whether an operator asks. Nobody else can call off what a restore has held.
+        by_operator: bool,
+    },
+    /// Asks for a purchase's buy to be stopped as soon as it exists.
+    Stop(Stop),
     /// Answers the pause of this generation.
     Resume {
         /// The pause that the token belongs to.
@@ -261,16 +195,33 @@ pub enum Action {
     Restored,
 }
 
+/// A governance token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Token {
+    /// When it expires, if it says.
+    pub expires_at: Option<Timestamp>,
+}
+
 /// A reviewer's conclusion.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Resolution {
-    /// The write happened.
+    /// The write happened. Said of a purchase that a reviewer has completed, it corrects the buy's id.
     Completed {
         /// The buy, which a purchase must name.
-        media_buy_id: Option<String>,
+        media_buy_id: Option<MediaBuyId>,
     },
     /// The write did not happen.
-    Failed,
+    Failed {
+        /// Whether its natural key is free even though the seller has named a buy.
+        frees_key: bool,
+    },
     /// The dispute has been dealt with.
-    Reviewed,
+    Reviewed {
+        /// The evidence that the reviewer saw.
+        evidence: Option<String>,
+        /// A buy that stands.
+        stands: Option<MediaBuyId>,
+        /// Whether no buy stands, so that the natural key is free.
+        frees_key: bool,
+    },
 }

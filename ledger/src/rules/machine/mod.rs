@@ -1,14 +1,29 @@
 //! The state machine. [`decide`] reads no clock, socket or database, so every channel obeys the
 //! same rules and a model checker can run the real code.
+//!
+//! An open operation is moved by `staging`, `sending`, `replies`, `following`, `pushes`, `pausing`,
+//! `readback` and `actions`, until `settling` gives it a winner. From then on `settled` answers for it.
 
 mod actions;
+mod decision;
+mod facts;
 mod following;
+mod format_1;
 mod input;
+mod observation;
 mod operation;
+mod ordering;
 mod pausing;
+mod pushes;
+mod readback;
 mod reason;
+mod replies;
+mod reviewing;
 mod sending;
+mod settled;
 mod settling;
+mod staging;
+mod state;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -18,26 +33,31 @@ use std::{borrow::Cow, time::Duration};
 use jiff::Timestamp;
 
 pub use self::{
-    input::{Action, Channel, Commitment, Finding, Input, Native, Observation, Resolution, Silence, Word},
+    decision::{Decision, Effects, Entry, EventKind, Keep, Verdict, Work},
+    input::{
+        Action, Around, Begin, Finding, Input, Readback, Resolution, Shown, Staging, Standing, Token, Values,
+    },
+    observation::{Channel, Commitment, Native, Observation, Silence, Word},
     operation::{
-        Continuation, Errands, Kind, Lease, Operation, Pause, Purpose, Resend, Resume, Settlement, Source,
-        State,
+        Agenda, Continuation, Dispute, Doubt, Holds, Intent, Lease, Open, Operation, Pause, Phase, Progress,
+        Purpose, Questions, Resend, Resume, Settlement, Stop, Uncertain, WantedStop,
     },
     reason::Reason,
+    state::{Source, State},
 };
-pub use super::ids::Digest;
+use super::line::Line;
 
 /// An operation that keeps hearing the same thing stops writing it down after this many entries.
 const MAX_IDLE_ENTRIES: u32 = 100;
 
-/// The timings that apply to one seller.
+/// The settings that apply to one seller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Policy {
     /// How long an attempt or a resume is leased between renewals.
     pub lease: Duration,
     /// The longest that one call may take.
     pub timeout: Duration,
-    /// The first wait before a poll or readback.
+    /// The first wait before a poll or readback, and how far the seller's list may lag.
     pub poll_interval: Duration,
     /// A limit on the replay window that the seller declares.
     pub resend_window: Option<Duration>,
@@ -47,186 +67,133 @@ pub struct Policy {
     pub pause_ttl: Duration,
     /// Whether a terminal A2A push with a revision can be taken at its word.
     pub serializes_terminal_writes: bool,
-}
-
-/// What must be committed, all together, in answer to one input.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Decision {
-    /// The operation afterwards. Its next due time is [`Operation::due_at`].
-    pub next: Operation,
-    /// The answer for whoever brought the input.
-    pub verdict: Verdict,
-    /// Lines for the history.
-    pub entries: Vec<Entry>,
-    /// Events for the outbox.
-    pub events: Vec<EventKind>,
-    /// What to do with the input's payload.
-    pub keep: Keep,
-    /// A media buy whose delivery must be watched from now on.
-    pub watch: Option<String>,
-    /// The seller asked for quiet on this account until then.
-    pub hold_account_until: Option<Timestamp>,
-}
-
-/// How an input was taken.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Verdict {
-    /// It was applied.
-    Accepted,
-    /// It repeats what is known.
-    Duplicate,
-    /// It is older than what is known.
-    Stale,
-    /// It is not authoritative, and is kept as a reason to ask the seller.
-    Hint,
-    /// It contradicts the winner, or names another task.
-    Conflict,
-    /// It cannot be applied yet. The sender should bring it again.
-    NotYet,
-    /// Once this decision is committed, the lease holder may send.
-    Permit,
-    /// The timer fired and there is work to do.
-    Work(Work),
-    /// The operation's state does not allow it, for this reason.
-    Declined(&'static str),
-}
-
-/// A call that is due.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Work {
-    /// Send or resend the frozen request.
-    Send,
-    /// Send the stored resume input.
-    Resume,
-    /// Ask for the A2A Task.
-    GetTask,
-    /// Poll the seller's task.
-    Poll,
-    /// Look for the write among the seller's media buys.
-    ReadBack,
-}
-
-/// What becomes of the payload that came with an input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
-    /// It is evidence only.
-    Nothing,
-    /// It is the winner's result.
-    Result,
-    /// It is later content, kept beside the winner.
-    Latest,
-}
-
-/// The events of an operation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum EventKind {
-    /// The one settlement.
-    Settled,
-    /// A new pause.
-    Paused,
-    /// Doubt has lasted too long.
-    NeedsReview,
-    /// Money may differ from what was settled.
-    Disputed,
-    /// The same commitment, with other or fuller content.
-    Revised,
-}
-
-impl EventKind {
-    /// The last part of the CloudEvents type.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Settled => "settled",
-            Self::Paused => "paused",
-            Self::NeedsReview => "needs_review",
-            Self::Disputed => "disputed",
-            Self::Revised => "revised",
-        }
-    }
-}
-
-/// One line of history.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Entry {
-    /// `staged`, `attempt`, `observation`, `timer`, `action`, `settlement` or `dispute`.
-    pub kind: &'static str,
-    /// What happened, for a person.
-    pub note: Cow<'static, str>,
+    /// Whether a purchase in doubt is resent where no readback can be had.
+    pub trust_replay: bool,
 }
 
 /// Decides what one input does to one operation. `now` is the database's clock.
-pub fn decide(operation: &Operation, input: &Input, policy: &Policy, now: Timestamp) -> Decision {
-    let mut step = Step {
-        op: operation.clone(),
-        policy,
-        now,
-        entries: Vec::new(),
-        events: Vec::new(),
-        keep: Keep::Nothing,
-        watch: None,
-        hold_account_until: None,
-    };
-    let verdict = match input {
-        Input::Timer => step.timer(),
-        Input::Begin { lease, replay, account_held_until } => {
-            step.begin(*lease, *replay, *account_held_until)
+pub fn decide(
+    operation: &Operation,
+    around: &Around,
+    input: &Input,
+    policy: &Policy,
+    now: Timestamp,
+) -> Decision {
+    let (op, phase) = operation.clone().swap_phase(());
+    let (lines, effects) = (around.lines.clone(), Effects::default());
+    let mut step = Step { op, phase: (), around, lines, policy, now, effects, winner: None };
+    if let Input::Observed(seen) = input {
+        step.effects.backoff_until = seen.word.retry_after().map(|wait| step.after(wait));
+    }
+    match phase {
+        Phase::Open(open) => {
+            let (mut step, ()) = step.enter(open);
+            let verdict = step.take(input);
+            let Some(winner) = step.winner.take() else {
+                step.weigh_doubt();
+                let blocks = step.blocks_its_line();
+                return step.conclude(Phase::Open, blocks, verdict);
+            };
+            let (mut step, open) = step.enter(winner);
+            step.weigh_what_came_before(&open);
+            step.conclude(Phase::Settled, false, verdict)
         }
-        Input::BeginResume { lease } => step.begin_resume(*lease),
-        Input::Renew { lease } => step.renew(*lease),
-        Input::Blocked { reason, until } => step.blocked(*reason, *until),
-        Input::Observed(seen) => step.observe(seen),
-        Input::Mismatched(seen) => {
-            step.hint(seen, Verdict::Conflict, "A callback's identities did not match.")
+        Phase::Settled(winner) => {
+            let (mut step, ()) = step.enter(winner);
+            let verdict = step.take(input);
+            step.conclude(Phase::Settled, false, verdict)
         }
-        Input::ReadBack { epoch, finding } => step.read_back(*epoch, finding),
-        Input::Acted(action) => step.act(action),
-    };
-    step.weigh_doubt();
-    let Step { op: next, entries, events, keep, watch, hold_account_until, .. } = step;
-    Decision { next, verdict, entries, events, keep, watch, hold_account_until }
+    }
 }
 
-/// A decision in the making.
-struct Step<'a> {
-    op: Operation,
+/// A decision in the making, for an operation in phase `P`.
+struct Step<'a, P> {
+    op: Operation<()>,
+    phase: P,
+    around: &'a Around,
+    lines: Vec<Line>,
     policy: &'a Policy,
     now: Timestamp,
-    entries: Vec<Entry>,
-    events: Vec<EventKind>,
-    keep: Keep,
-    watch: Option<String>,
-    hold_account_until: Option<Timestamp>,
+    effects: Effects,
+    /// Set when this very step settles an open operation.
+    winner: Option<Settlement>,
 }
 
-impl Step<'_> {
-    fn observe(&mut self, seen: &Observation) -> Verdict {
-        if let Some(wait) = seen.word.retry_after() {
-            self.hold_account_until = Some(self.after(wait));
+impl Step<'_, Open> {
+    fn take(&mut self, input: &Input) -> Verdict {
+        match input {
+            Input::Stage(staging) => self.stage(staging),
+            Input::Timer => self.timer(),
+            Input::Begin(begin) => self.begin(*begin),
+            Input::BeginResume { lease } => self.begin_resume(*lease),
+            Input::Renew { lease } => self.renew(*lease),
+            Input::Blocked { reason, until } => self.blocked(*reason, *until),
+            Input::Observed(seen) => match seen.channel {
+                Channel::Reply { attempt } => self.reply(attempt, seen),
+                Channel::Resume { lease } => self.resume_reply(lease, seen),
+                Channel::Callback { addressed } => self.callback(addressed, seen),
+                Channel::Poll { epoch } => self.answer(Work::Poll, epoch, seen),
+                Channel::GetTask { epoch } => self.answer(Work::GetTask, epoch, seen),
+                Channel::Push => self.push(seen),
+            },
+            Input::Mismatched(seen) => self.hint(seen, Verdict::Conflict, MISMATCHED),
+            Input::ReadBack(readback) => self.read_back(readback),
+            Input::StopStaged { .. } => Verdict::Stale,
+            Input::Acted(action) => self.act(action),
         }
-        match seen.channel {
-            Channel::Reply { attempt } => self.reply(attempt, seen),
-            Channel::Resume { lease } => self.resume_reply(lease, seen),
-            Channel::Callback { addressed } => self.callback(addressed, seen),
-            Channel::Poll { epoch } => self.answer(Work::Poll, epoch, seen),
-            Channel::GetTask { epoch } => self.answer(Work::GetTask, epoch, seen),
-            Channel::Push => self.push(seen),
+    }
+}
+
+impl Step<'_, Settlement> {
+    fn take(&mut self, input: &Input) -> Verdict {
+        match input {
+            Input::Stage(_) | Input::Begin(_) | Input::BeginResume { .. } | Input::Renew { .. } => {
+                Verdict::Declined("it is settled")
+            }
+            Input::Timer => self.timer(),
+            Input::Blocked { .. } => {
+                self.ask_again_later();
+                Verdict::Accepted
+            }
+            Input::Observed(seen) => self.observe(seen),
+            Input::Mismatched(seen) => self.hint(seen, Verdict::Conflict, MISMATCHED),
+            Input::ReadBack(readback) => self.read_back(readback),
+            Input::StopStaged { stop, id } => self.stop_staged(*stop, id),
+            Input::Acted(action) => self.act(action),
         }
+    }
+}
+
+const MISMATCHED: &str = "A callback's identities did not match.";
+
+impl<'a, P> Step<'a, P> {
+    /// The same step in another phase, and the phase that it leaves.
+    fn enter<Q>(self, phase: Q) -> (Step<'a, Q>, P) {
+        let Self { op, phase: left, around, lines, policy, now, effects, winner } = self;
+        (Step { op, phase, around, lines, policy, now, effects, winner }, left)
+    }
+
+    fn conclude(mut self, wrap: fn(P) -> Phase, blocks: bool, verdict: Verdict) -> Decision {
+        self.op.place.iter_mut().for_each(|place| place.blocks = blocks);
+        let next = self.op.swap_phase(wrap(self.phase)).0;
+        Decision { next, verdict, lines: self.lines, effects: self.effects }
     }
 
     fn note(&mut self, kind: &'static str, note: impl Into<Cow<'static, str>>) {
-        self.entries.push(Entry { kind, note: note.into() });
+        self.effects.entries.push(Entry { kind, note: note.into() });
     }
 
     /// Records an observation that changed nothing, within a bound, so that no seller can grow a history for ever.
     fn aside(&mut self, verdict: Verdict, note: &'static str) -> Verdict {
-        if self.op.idle_entries < MAX_IDLE_ENTRIES {
-            self.op.idle_entries += 1;
+        if self.op.agenda.idle_entries < MAX_IDLE_ENTRIES {
+            self.op.agenda.idle_entries += 1;
             self.note("observation", note);
         }
         verdict
     }
 
-    fn after(&self, wait: Duration) -> Timestamp {
-        timing::add(self.now, wait)
+    /// Routine answers leave no history; what the seller volunteers does.
+    fn unchanged(&mut self, seen: &Observation, verdict: Verdict, note: &'static str) -> Verdict {
+        if seen.channel.source() == Source::Poll { verdict } else { self.aside(verdict, note) }
     }
 }

@@ -1,158 +1,257 @@
-//! Everything about an operation that changes.
-
-use std::fmt;
+//! Everything about an operation that changes. Each state carries only its own data.
 
 use adcp_ledger_protocol::{AdcpError, TaskStatus};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Digest, Reason};
+use super::{Reason, Source, State};
+use crate::rules::{
+    ids::{A2aContextId, A2aTaskId, Digest, LeaseId, MediaBuyId, OperationId, SellerTaskId},
+    line::Place,
+    natural_key::KeyPlace,
+};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Where an operation stands.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
-    /// Stored, and provably not executed.
+/// All that [`decide`](super::decide) reads and writes of one operation. While it decides, the phase is held apart.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Operation<P = Phase> {
+    /// What the write does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub intent: Intent,
+    /// When it was staged.
+    pub created_at: Timestamp,
+    /// Nothing is sent after this.
+    pub send_before: Timestamp,
+    /// How many attempts have been recorded.
+    pub attempts: u32,
+    /// How many pauses there have been.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pauses: u32,
+    /// A purchase's place under its natural key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key_place: KeyPlace,
+    /// Its place among the writes to the same thing, once it has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub place: Option<Place>,
+    /// The seller's polling handle. Once bound it never changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seller_task_id: Option<SellerTaskId>,
+    /// The A2A Task. It is stored apart, sealed.
+    #[serde(skip)]
+    pub continuation: Option<Continuation>,
+    /// The seller's last error, or the one that settled it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<AdcpError>,
+    /// Every buy other than the winner's that the seller has named for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claimed_buys: Vec<MediaBuyId>,
+    /// A stop to stage for its buy once it has settled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wanted_stop: Option<WantedStop>,
+    /// What to do next, and when.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agenda: Agenda,
+    /// Whether it is open or settled, with what belongs to that.
+    pub phase: P,
+}
+
+/// What a write does, as far as the rules care.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Intent {
+    /// It creates a media buy.
     #[default]
-    Staged,
-    /// An attempt is recorded and leased.
-    Dispatching,
-    /// It may have been executed.
-    DispatchUncertain,
+    Purchase,
+    /// It changes a media buy.
+    Change {
+        /// Whether it lifts a pause.
+        resumes: bool,
+        /// Whether doing it twice could add a package twice.
+        adds: bool,
+    },
+    /// It pauses or cancels a media buy, and does nothing else.
+    Stop {
+        /// Which.
+        stop: Stop,
+        /// Whether the ledger wrote the request, and so may write it again for a newer revision.
+        is_ledgers: bool,
+    },
+    /// Anything else. It cannot be read back.
+    Other,
+}
+
+/// The two ways to stop a media buy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stop {
+    /// Until it is resumed.
+    Pause,
+    /// For good.
+    Cancel,
+}
+
+/// A stop that the ledger must stage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct WantedStop {
+    /// Which.
+    pub stop: Stop,
+    /// The place of the stop that it repeats, so that it does not overtake what was asked for since.
+    pub place: Option<i64>,
+}
+
+/// An operation is open until it has a winner, and then settled for good.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// It has no winner.
+    Open(Open),
+    /// It has.
+    Settled(Settlement),
+}
+
+/// What is known of an operation that has no winner.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Open {
+    /// How far it has got.
+    pub progress: Progress,
+    /// Whose word it needs before it is sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds: Holds,
+    /// When its governance token expires.
+    #[serde(skip_serializing_if = "is_default")]
+    pub governed_until: Option<Timestamp>,
+    /// The attempts not shown to have had no effect. Attempt 0 stands for any that this ledger did not record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unaccounted: Vec<u32>,
+    /// Who is on the wire.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lease: Option<Lease>,
+    /// The seller's own timestamp on the newest open status.
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_at: Option<Timestamp>,
+    /// The buy that the seller has named as this write's, for a readback to confirm.
+    #[serde(skip_serializing_if = "is_default")]
+    pub named_buy: Option<MediaBuyId>,
+    /// Whether the seller has spoken of success, in a message that could not settle.
+    #[serde(skip_serializing_if = "is_default")]
+    pub claimed_effect: bool,
+    /// What stood in the way of the last contact.
+    #[serde(skip_serializing_if = "is_default")]
+    pub obstacle: Option<Reason>,
+    /// The operation that is that obstacle, if one is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_for: Option<OperationId>,
+    /// How long its outcome has been in doubt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubt: Option<Doubt>,
+    /// Something for the reviewer that proves nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lead: Option<String>,
+    /// Why the last call brought no answer. It is for people: no decision reads it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_error: Option<String>,
+}
+
+/// How far an open operation has got.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Progress {
+    /// It has provably not been executed.
+    #[default]
+    Unsent,
+    /// It may have arrived, and the seller has not said that it has it. Only from here is it ever resent.
+    Uncertain(Uncertain),
     /// The seller has queued it.
     Submitted,
     /// The seller is working on it.
     Working,
-    /// Paused at the seller, for input.
-    InputRequired,
-    /// Paused at the seller, for authentication.
-    AuthRequired,
-    /// Said to be over, with no usable result.
-    TerminalResultPending,
-    /// The ledger has not been able to find out. `reason` says what to do.
-    NeedsReview,
-    /// The write happened.
-    Completed,
-    /// The write provably did not happen.
-    Failed,
-    /// The seller declined the task.
-    Rejected,
-    /// Called off, without effect.
-    Canceled,
+    /// The seller has named the buy, and has yet to commit.
+    Unconfirmed {
+        /// Whether the last readback showed the buy.
+        is_listed: bool,
+    },
+    /// The seller has a question.
+    Paused(Pause),
+    /// It is said to be over, with no usable result.
+    Over,
 }
 
-impl State {
-    /// Every state, the settled ones last.
-    pub const ALL: [Self; 13] = [
-        Self::Staged,
-        Self::Dispatching,
-        Self::DispatchUncertain,
-        Self::Submitted,
-        Self::Working,
-        Self::InputRequired,
-        Self::AuthRequired,
-        Self::TerminalResultPending,
-        Self::NeedsReview,
-        Self::Completed,
-        Self::Failed,
-        Self::Rejected,
-        Self::Canceled,
-    ];
-
-    /// The name that users see.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Staged => "staged",
-            Self::Dispatching => "dispatching",
-            Self::DispatchUncertain => "dispatch-uncertain",
-            Self::Submitted => "submitted",
-            Self::Working => "working",
-            Self::InputRequired => "input-required",
-            Self::AuthRequired => "auth-required",
-            Self::TerminalResultPending => "terminal-result-pending",
-            Self::NeedsReview => "needs-review",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Rejected => "rejected",
-            Self::Canceled => "canceled",
-        }
-    }
-
-    /// The state of this name.
-    pub fn parse(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|state| state.as_str() == name)
-    }
-
-    /// Whether it is final.
-    pub fn is_settled(self) -> bool {
-        matches!(self, Self::Completed | Self::Failed | Self::Rejected | Self::Canceled)
-    }
+/// What decides whether a write that may have arrived goes out again.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Uncertain {
+    /// What the answers so far allow.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resend: Resend,
+    /// When the first attempt that may have arrived began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_sent_at: Option<Timestamp>,
+    /// The end of the replay window, less its margin.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resend_until: Option<Timestamp>,
+    /// When the seller's books will have caught up with the last attempt. An earlier miss means nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub listed_by: Option<Timestamp>,
+    /// The state to settle in once every attempt is accounted for, after a refusal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused_as: Option<State>,
+    /// An attempt whose refusal counts once a readback agrees.
+    #[serde(skip_serializing_if = "is_default")]
+    pub half_refused: Option<u32>,
 }
 
-impl fmt::Display for State {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.as_str())
-    }
-}
-
-/// Who supplied a piece of knowledge.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Source {
-    /// The reply to the write.
-    Direct,
-    /// A webhook or an A2A push.
-    Callback,
-    /// A poll or an A2A `GetTask`.
-    Poll,
-    /// The reply to a resume.
-    Resume,
-    /// The seller's list of media buys.
-    Readback,
-    /// A person.
-    Operator,
-    /// The ledger's own timers.
-    Ledger,
-}
-
-impl Source {
-    /// The name that users see.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Direct => "direct",
-            Self::Callback => "callback",
-            Self::Poll => "poll",
-            Self::Resume => "resume",
-            Self::Readback => "readback",
-            Self::Operator => "operator",
-            Self::Ledger => "ledger",
-        }
-    }
-}
-
-/// What kind of write it is, which decides how it can be read back.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// It creates a media buy, which a readback can find.
+/// Whether the frozen request may go out again, ordered from least to most strict.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Resend {
+    /// Inside the replay window.
     #[default]
-    Purchase,
-    /// It changes a media buy. A readback gives only a lead.
-    Change,
-    /// It cannot be read back.
-    Other,
+    Allowed,
+    /// After a readback has found nothing, or where there can be none and the seller's replay is trusted.
+    AfterReadbackOrOnTrust,
+    /// Only after a readback has found nothing. The seller answered with an error, and errors are not replayed.
+    AfterReadback,
+    /// Never.
+    Never,
+}
+
+/// Whose word a write needs before it is sent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holds {
+    /// Its caller's, who staged it with `hold`.
+    pub dispatch: bool,
+    /// An approver's.
+    pub approval: bool,
+    /// An operator's, since the ledger was restored from a backup.
+    pub restored: bool,
+}
+
+/// Doubt about an outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Doubt {
+    /// The ledger may still find out by itself.
+    Recent {
+        /// When it began.
+        since: Timestamp,
+        /// When it goes to a person.
+        review_at: Timestamp,
+    },
+    /// A person has been asked. The ledger keeps trying.
+    InReview,
 }
 
 /// The right of one process to be on the wire for this operation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lease {
     /// The holder's random token.
-    pub id: u64,
+    pub id: LeaseId,
     /// When others may assume that the holder is dead.
     pub until: Timestamp,
     /// What is being sent.
@@ -169,28 +268,53 @@ pub enum Purpose {
     Resume,
 }
 
-/// Whether the frozen request may go out again, ordered from least to most strict.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Resend {
-    /// Inside the replay window.
-    #[default]
-    Allowed,
-    /// Only after a whole readback has found no trace of it.
-    AfterReadback,
-    /// Never.
-    Never,
+/// What to ask the seller, and when.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Agenda {
+    /// Rises with each piece of news, so that the answer to an older question is known to be old.
+    pub epoch: u32,
+    /// What to ask before anything else is done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ask: Questions,
+    /// When to contact the seller next.
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_try: Option<Timestamp>,
+    /// Contacts in a row that led nowhere.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tries: u32,
+    /// History entries that changed nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_entries: u32,
 }
 
-/// Questions to put to the seller at once, in this order.
+/// Questions for the seller, in the order in which they are put.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Errands {
+#[serde(default)]
+pub struct Questions {
     /// Ask for the A2A Task.
     pub get_task: bool,
     /// Poll the seller's task.
     pub poll: bool,
     /// Read back.
     pub read_back: bool,
+}
+
+/// The seller's current question.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pause {
+    /// `InputRequired` or `AuthRequired`.
+    pub state: State,
+    /// Counts the operation's pauses from 1.
+    pub generation: u32,
+    /// The seller's words.
+    pub question: Option<String>,
+    /// The seller's structured prompt, without secrets.
+    pub details: Option<Value>,
+    /// When it stops being resumable.
+    pub expires_at: Timestamp,
+    /// How far the answer has got.
+    pub resume: Resume,
 }
 
 /// How far the answer to a pause has got.
@@ -209,31 +333,13 @@ pub enum Resume {
     Sent,
 }
 
-/// The seller's current question.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Pause {
-    /// Counts the operation's pauses from 1.
-    pub generation: u32,
-    /// The seller's words.
-    pub question: Option<String>,
-    /// The seller's structured prompt, without secrets.
-    pub details: Option<Value>,
-    /// When it stops being resumable.
-    pub expires_at: Timestamp,
-    /// How far the answer has got.
-    pub resume: Resume,
-    /// Fields of a newer release, carried along untouched.
-    #[serde(flatten)]
-    pub newer: Map<String, Value>,
-}
-
 /// The A2A Task behind an operation. It is a capability, so it is stored sealed.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Continuation {
     /// `Task.id`.
-    pub task_id: String,
+    pub task_id: A2aTaskId,
     /// `contextId`.
-    pub context_id: Option<String>,
+    pub context_id: Option<A2aContextId>,
     /// The attempt that opened it, if that is known.
     pub attempt: Option<u32>,
     /// Whether it may still have something to say.
@@ -247,16 +353,15 @@ pub struct Continuation {
     pub revision: Option<u64>,
     /// Its status when last asked.
     pub status: Digest,
-    /// The owner's answer to the current pause.
+    /// The answer to the current pause.
     pub input: Option<Value>,
-    /// Fields of a newer release, carried along untouched.
-    #[serde(flatten)]
-    pub newer: Map<String, Value>,
 }
 
 /// The winner.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Settlement {
+    /// `Completed`, `Failed`, `Rejected` or `Canceled`.
+    pub state: State,
     /// When it was committed.
     pub at: Timestamp,
     /// Who said it first.
@@ -265,160 +370,23 @@ pub struct Settlement {
     pub fingerprint: Digest,
     /// The media buy that it created or changed.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub media_buy_id: Option<String>,
+    pub media_buy_id: Option<MediaBuyId>,
     /// The latest content published for it, where content can be revised.
     #[serde(default, skip_serializing_if = "is_default")]
     pub content: Option<Digest>,
-    /// Fields of a newer release, carried along untouched.
-    #[serde(flatten)]
-    pub newer: Map<String, Value>,
+    /// What has been said against it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dispute: Dispute,
 }
 
-/// The changing part of an operation: all that [`decide`](super::decide) reads and writes.
+/// What has been said against a winner.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Operation {
-    /// What is known. It is never `NeedsReview`: see [`Operation::shown_state`].
-    pub state: State,
-    /// What kind of write it is.
-    pub kind: Kind,
-    /// When it was staged.
-    pub created_at: Timestamp,
-    /// Nothing is sent after this.
-    pub send_before: Timestamp,
-    /// Whether it waits for an explicit dispatch.
-    #[serde(skip_serializing_if = "is_default")]
-    pub held: bool,
-    /// How many attempts have been recorded.
-    pub attempts: u32,
-    /// The attempts not shown to have had no effect. Attempt 0 stands for any that this ledger did not record.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unaccounted: Vec<u32>,
-    /// Who is on the wire.
-    #[serde(skip_serializing_if = "is_default")]
-    pub lease: Option<Lease>,
-    /// When the first attempt that may have arrived began.
-    #[serde(skip_serializing_if = "is_default")]
-    pub first_sent_at: Option<Timestamp>,
-    /// The end of the replay window, less its margin.
-    #[serde(skip_serializing_if = "is_default")]
-    pub resend_until: Option<Timestamp>,
-    /// What the seller's answers allow.
-    #[serde(skip_serializing_if = "is_default")]
-    pub resend: Resend,
-    /// The state to settle in once every attempt is accounted for, after a refusal.
-    #[serde(skip_serializing_if = "is_default")]
-    pub refused_as: Option<State>,
-    /// The seller's last error.
-    #[serde(skip_serializing_if = "is_default")]
-    pub error: Option<AdcpError>,
-    /// Why the last call brought no answer. It is for people: no decision reads it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub trouble: Option<String>,
-    /// The seller's polling handle. Once bound it never changes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub seller_task_id: Option<String>,
-    /// The seller's own timestamp on the newest open status.
-    #[serde(skip_serializing_if = "is_default")]
-    pub observed_at: Option<Timestamp>,
-    /// Rises with each piece of news, so that the answer to an older question is known to be old.
-    pub epoch: u32,
-    /// What stood in the way of the last contact.
-    #[serde(skip_serializing_if = "is_default")]
-    pub obstacle: Option<Reason>,
-    /// Since when the outcome has been in doubt.
-    #[serde(skip_serializing_if = "is_default")]
-    pub doubt_since: Option<Timestamp>,
-    /// When that doubt goes to a person, unless it already has.
-    #[serde(skip_serializing_if = "is_default")]
-    pub review_at: Option<Timestamp>,
-    /// Whether a person has been asked.
-    #[serde(skip_serializing_if = "is_default")]
-    pub in_review: bool,
-    /// The buy that the seller's own completed reply named, for a readback to confirm.
-    #[serde(skip_serializing_if = "is_default")]
-    pub named_buy: Option<String>,
-    /// Whether a hint has said that the write took effect.
-    #[serde(skip_serializing_if = "is_default")]
-    pub claimed_effect: bool,
-    /// Every buy that a hint or a rival outcome has named.
-    #[serde(skip_serializing_if = "is_default")]
-    pub claimed_buys: Vec<String>,
-    /// Something for the reviewer that proves nothing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub lead: Option<String>,
-    /// How many pauses there have been.
-    #[serde(skip_serializing_if = "is_default")]
-    pub pauses: u32,
-    /// The current pause.
-    #[serde(skip_serializing_if = "is_default")]
-    pub pause: Option<Pause>,
-    /// The A2A Task. It is stored apart, sealed.
-    #[serde(skip)]
-    pub continuation: Option<Continuation>,
-    /// The winner.
-    #[serde(skip_serializing_if = "is_default")]
-    pub settlement: Option<Settlement>,
-    /// Whether a dispute is open.
-    #[serde(skip_serializing_if = "is_default")]
-    pub disputed: bool,
+pub struct Dispute {
+    /// Whether a person has yet to review it.
+    pub is_open: bool,
     /// The rival outcomes already published, so that each is published once.
-    #[serde(skip_serializing_if = "is_default")]
     pub rivals: Vec<Digest>,
-    /// What to ask the seller at once.
-    #[serde(skip_serializing_if = "is_default")]
-    pub errands: Errands,
-    /// When to contact the seller next.
-    #[serde(skip_serializing_if = "is_default")]
-    pub next_try: Option<Timestamp>,
-    /// Contacts in a row that led nowhere.
-    #[serde(skip_serializing_if = "is_default")]
-    pub tries: u32,
-    /// History entries that changed nothing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub idle_entries: u32,
-    /// Fields of a newer release, carried along untouched.
-    #[serde(flatten)]
-    pub newer: Map<String, Value>,
-}
-
-impl Operation {
-    /// The state that users see. Review lies over what is known, because the ledger keeps trying there.
-    pub fn shown_state(&self) -> State {
-        if self.in_review { State::NeedsReview } else { self.state }
-    }
-
-    /// Whether it has a winner.
-    pub fn is_settled(&self) -> bool {
-        self.settlement.is_some()
-    }
-
-    /// Whether it is settled as a write that did not happen.
-    pub fn had_no_effect(&self) -> bool {
-        self.is_settled() && self.state != State::Completed
-    }
-
-    /// Whether a waiting caller should hear now: it is settled, in review, or paused with no answer under way.
-    pub fn needs_attention(&self) -> bool {
-        let unanswered = |pause: &Pause| !matches!(pause.resume, Resume::Stored | Resume::Sent);
-        self.is_settled() || self.in_review || self.pause.as_ref().is_some_and(unanswered)
-    }
-
-    /// Whether it may have been sent, and the seller has not said that it has it.
-    pub(super) fn is_undecided(&self) -> bool {
-        matches!(self.state, State::Dispatching | State::DispatchUncertain)
-    }
-
-    /// Whether there is a seller task or an open A2A Task to ask about.
-    pub(super) fn has_handle(&self) -> bool {
-        self.seller_task_id.is_some() || self.has_open_task()
-    }
-
-    pub(super) fn has_open_task(&self) -> bool {
-        self.continuation.as_ref().is_some_and(|task| task.open)
-    }
-
-    pub(super) fn resume(&self) -> Option<Resume> {
-        self.pause.as_ref().map(|pause| pause.resume)
-    }
+    /// Whether a reviewer has said that none of the buys named stands.
+    pub frees_key: bool,
 }

@@ -3,9 +3,13 @@
 use adcp_ledger_protocol::{AdcpError, ErrorClass};
 use serde_json::Value;
 
-use super::{Channel, EventKind, Observation, Pause, Purpose, Reason, Resume, Silence, Step, Verdict, Word};
+use super::{
+    Channel, EventKind, Observation, Open, Pause, Progress, Purpose, Reason, Resume, Silence, Step, Verdict,
+    Word, ordering::Hindrance,
+};
+use crate::rules::ids::LeaseId;
 
-impl Step<'_> {
+impl Step<'_, Open> {
     pub(super) fn pause(&mut self, seen: &Observation, status_changed: bool) -> Verdict {
         let Word::Paused { state, question, details } = &seen.word else { return Verdict::Stale };
         if self.is_outdated(seen) {
@@ -20,56 +24,48 @@ impl Step<'_> {
             }
             return self.unchanged(seen, Verdict::Hint, "The seller spoke of a pause outside the open Task.");
         }
-        let is_new = self.op.pause.as_ref().is_none_or(|pause| match (seen.channel, pause.resume) {
+        let is_new = self.phase.pause().is_none_or(|pause| match (seen.channel, pause.resume) {
             (Channel::Resume { .. }, _) => true,
-            (_, Resume::Impossible) => is_native || *state != self.op.state,
+            (_, Resume::Impossible) => is_native || *state != pause.state,
             (Channel::GetTask { .. }, Resume::Sent) => status_changed,
             (Channel::GetTask { .. }, Resume::Awaited | Resume::Expired) => {
                 status_changed
-                    && (*state, question, details) != (self.op.state, &pause.question, &pause.details)
+                    && (*state, question, details) != (pause.state, &pause.question, &pause.details)
             }
             _ => false,
         });
-        self.op.observed_at = self.op.observed_at.max(seen.at);
+        self.phase.observed_at = self.phase.observed_at.max(seen.at);
         if !is_new {
             return self.unchanged(seen, Verdict::Duplicate, "The seller repeated the pause.");
         }
-        self.leave_pause();
         self.op.pauses += 1;
-        self.op.pause = Some(Pause {
+        let pause = Pause {
+            state: *state,
             generation: self.op.pauses,
             question: question.clone(),
             details: details.clone(),
             expires_at: self.after(self.policy.pause_ttl),
             resume: if is_native { Resume::Awaited } else { Resume::Impossible },
-            newer: Default::default(),
-        });
-        self.events.push(EventKind::Paused);
+        };
+        self.effects.events.push(EventKind::Paused);
         self.note("observation", format!("Pause {} began.", self.op.pauses));
-        self.open(*state);
+        self.rest_with_seller(Progress::Paused(pause));
         Verdict::Accepted
     }
 
-    pub(super) fn leave_pause(&mut self) {
-        self.op.pause = None;
-        if let Some(task) = &mut self.op.continuation {
-            task.input = None;
-        }
-    }
-
     pub(super) fn expire_pause(&mut self) {
-        let Some(pause) = &mut self.op.pause else { return };
+        let Progress::Paused(pause) = &mut self.phase.progress else { return };
         if matches!(pause.resume, Resume::Awaited | Resume::Impossible) && pause.expires_at <= self.now {
             pause.resume = Resume::Expired;
-            // Nothing can move it any more, so there is no reason to wait before asking a person.
-            self.op.doubt_since = Some(jiff::Timestamp::UNIX_EPOCH);
             self.note("timer", "The pause expired.");
+            self.ask_a_person("Nothing can move it any more, so a person is asked.");
         }
     }
 
     pub(super) fn store_resume(&mut self, generation: u32, input: &Value) -> Verdict {
         self.expire_pause();
-        let (Some(pause), Some(task)) = (&mut self.op.pause, &mut self.op.continuation) else {
+        let (Progress::Paused(pause), Some(task)) = (&mut self.phase.progress, &mut self.op.continuation)
+        else {
             return Verdict::Declined("it is not in a pause that can be resumed");
         };
         match pause.resume {
@@ -81,32 +77,42 @@ impl Step<'_> {
             Resume::Stored | Resume::Sent => return Verdict::Declined("the pause has been answered already"),
             Resume::Awaited => {}
         }
-        (pause.resume, task.input, self.op.tries) = (Resume::Stored, Some(input.clone()), 0);
+        (pause.resume, task.input, self.op.agenda.tries) = (Resume::Stored, Some(input.clone()), 0);
         self.note("action", format!("The answer to pause {generation} was stored."));
         self.news(Some(self.now));
         Verdict::Accepted
     }
 
-    pub(super) fn begin_resume(&mut self, lease: u64) -> Verdict {
-        if self.holds(lease) {
+    pub(super) fn begin_resume(&mut self, lease: LeaseId) -> Verdict {
+        if self.has_lease(lease) {
             return self.renew(lease);
         }
-        let is_free = self.op.lease.is_none();
-        let Some(pause) = self.op.pause.as_mut().filter(|pause| is_free && pause.resume == Resume::Stored)
-        else {
+        if self.phase.lease.is_some() || self.phase.resume() != Some(Resume::Stored) {
             return Verdict::Declined("no answer is waiting to be sent");
+        }
+        let resume = match self.hindrance() {
+            Some(wait @ Hindrance::Wait(..)) => return self.hinder(wait),
+            Some(Hindrance::Never(_)) => Resume::Expired,
+            None => Resume::Sent,
         };
-        pause.resume = Resume::Sent;
+        if let Progress::Paused(pause) = &mut self.phase.progress {
+            pause.resume = resume;
+        }
+        if resume == Resume::Expired {
+            self.phase.obstacle = None;
+            self.ask_a_person("The answer is not sent, since another operation has taken this one's place.");
+            return Verdict::Declined("it may no longer be sent");
+        }
         self.note("attempt", format!("The resume of pause {} began.", self.op.pauses));
         self.grant(lease, Purpose::Resume)
     }
 
-    pub(super) fn resume_reply(&mut self, lease: u64, seen: &Observation) -> Verdict {
-        if !self.holds(lease) {
+    pub(super) fn resume_reply(&mut self, lease: LeaseId, seen: &Observation) -> Verdict {
+        if !self.has_lease(lease) {
             return self.hint(seen, Verdict::Hint, "The reply to a resume came after its lease was lost.");
         }
-        self.op.lease = None;
-        self.op.next_try = Some(self.now);
+        self.phase.lease = None;
+        self.op.agenda.next_try = Some(self.now);
         let ended_the_task = seen.native.as_ref().is_some_and(|task| task.state.is_terminal());
         let obstacle = match &seen.word {
             Word::Silent { silence: Silence::NotSent | Silence::TurnedAway, .. } => {
@@ -124,7 +130,7 @@ impl Step<'_> {
                 }
             }
             _ => {
-                self.op.obstacle = None;
+                self.phase.obstacle = None;
                 return self.learn(seen);
             }
         };
@@ -140,13 +146,13 @@ impl Step<'_> {
 
     /// A resume that provably did not arrive is tried again, for as long as its pause lasts.
     fn resume_later(&mut self, obstacle: Reason, seen: &Observation) {
-        let Some(pause) = &mut self.op.pause else { return };
+        let Progress::Paused(pause) = &mut self.phase.progress else { return };
         if pause.expires_at <= self.now {
             pause.resume = Resume::Awaited;
             return self.expire_pause();
         }
         pause.resume = Resume::Stored;
-        self.op.obstacle = Some(obstacle);
+        self.phase.obstacle = Some(obstacle);
         self.note("observation", "The resume provably did not arrive, so it will be tried again.");
         self.retry_later(seen.word.retry_after());
     }

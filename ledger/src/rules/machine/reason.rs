@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, Resume, State};
+use super::{Intent, Open, Operation, Progress, Resume};
 
 /// Why an operation has not settled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -10,6 +10,22 @@ use super::{Operation, Resume, State};
 pub enum Reason {
     /// It waits for an explicit dispatch.
     Held,
+    /// It waits for an operator's approval.
+    AwaitingApproval,
+    /// Sending is frozen.
+    Frozen,
+    /// An earlier write to the same thing must go first.
+    WaitingItsTurn,
+    /// Its governance token has expired.
+    GovernanceExpired,
+    /// Another purchase under its natural key may have bought after all.
+    NaturalKeyHeld,
+    /// It was open in the backup that the ledger was restored from.
+    Restored,
+    /// The seller lists the buy, and has not committed to it yet.
+    SellerDeciding,
+    /// The seller has taken the write, and its books do not show it.
+    NotInForce,
     /// The seller cannot be reached.
     SellerUnreachable,
     /// The seller asked us to wait.
@@ -53,12 +69,51 @@ impl Reason {
 
     /// Whether it goes to review if it lasts.
     pub fn is_doubt(self) -> bool {
-        !matches!(self, Self::Held | Self::SellerUnreachable | Self::SellerBusy | Self::ResumePending)
+        use Reason::*;
+        let is_a_wait = matches!(self, Held | AwaitingApproval | Frozen | WaitingItsTurn | ResumePending);
+        !is_a_wait && !matches!(self, SellerUnreachable | SellerBusy | SellerDeciding)
+    }
+
+    /// Whether whatever ends the wait wakes the operation, which then tries at once.
+    pub(super) fn ends_with_a_wake_up(self) -> bool {
+        matches!(self, Self::Frozen | Self::WaitingItsTurn)
     }
 
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Held => ("held", "It is held. Dispatch it, or cancel it."),
+            Self::AwaitingApproval => (
+                "awaiting-approval",
+                "It waits for an operator other than its sender to approve or decline it.",
+            ),
+            Self::Frozen => ("frozen", "Sending is frozen. It goes out when an operator thaws the ledger."),
+            Self::WaitingItsTurn => (
+                "waiting-its-turn",
+                "It waits for an earlier write to the same thing, and then goes out by itself.",
+            ),
+            Self::GovernanceExpired => (
+                "governance-expired",
+                "Its governance token has expired, so it is not sent. Dispatch this operation with a new token.",
+            ),
+            Self::NaturalKeyHeld => (
+                "natural-key-held",
+                "Another purchase under its natural key may have bought the order, so it is not sent. An \
+                 operator must review that purchase.",
+            ),
+            Self::Restored => (
+                "restored",
+                "The ledger was restored from a backup, and this write may have been sent or canceled since. \
+                 An operator must dispatch it if it is still wanted, or else cancel or resolve it.",
+            ),
+            Self::SellerDeciding => (
+                "seller-deciding",
+                "The seller lists the media buy and has not confirmed it yet. The ledger keeps checking.",
+            ),
+            Self::NotInForce => (
+                "not-in-force",
+                "The seller has taken the write, and the media buy does not show it yet. If that lasts, ask the \
+                 seller, then resolve the operation.",
+            ),
             Self::SellerUnreachable => {
                 ("seller-unreachable", "The seller cannot be reached. The ledger retries until send_before.")
             }
@@ -124,37 +179,40 @@ impl Reason {
     }
 }
 
-impl Operation {
+impl Open {
     /// Why it has not settled, where there is more to say than its state.
-    pub fn reason(&self) -> Option<Reason> {
-        use Reason::{CredentialRefused, NotAuthorized, SellerMoved};
-        if self.is_settled() {
-            return None;
-        }
-        // What the operator can mend comes first, then doubt, then mere waiting.
-        let mendable =
-            self.obstacle.filter(|it| matches!(it, CredentialRefused | NotAuthorized | SellerMoved));
-        let standing = self.standing_reason();
+    pub(super) fn reason<P>(&self, op: &Operation<P>) -> Option<Reason> {
+        use Reason::{CredentialRefused, GovernanceExpired, NaturalKeyHeld, NotAuthorized, SellerMoved};
+        // What a person can mend comes first, then doubt, then mere waiting.
+        let mendable = self.obstacle.filter(|it| {
+            matches!(it, CredentialRefused | NotAuthorized | SellerMoved | GovernanceExpired | NaturalKeyHeld)
+        });
+        let standing = self.standing_reason(op);
         mendable.or(standing.filter(|reason| reason.is_doubt())).or(self.obstacle).or(standing)
     }
 
-    fn standing_reason(&self) -> Option<Reason> {
-        let has_handle = self.has_handle();
-        match (self.state, self.resume()) {
-            (State::Staged, _) => self.held.then_some(Reason::Held),
-            (State::Dispatching, _) => (self.unaccounted.len() > 1).then_some(Reason::Unconfirmed),
-            (State::DispatchUncertain, _) => Some(Reason::Unconfirmed),
-            (State::TerminalResultPending, _) => Some(Reason::ResultMissing),
-            (_, Some(Resume::Impossible)) => (!has_handle).then_some(Reason::PauseNotResumable),
-            (_, Some(Resume::Awaited)) => None,
-            (_, Some(Resume::Expired)) => Some(Reason::PauseExpired),
-            (_, Some(Resume::Sent)) if self.lease.is_none() => Some(Reason::ResumeUnconfirmed),
-            (_, Some(Resume::Stored | Resume::Sent)) => Some(Reason::ResumePending),
-            (_, None) => (!has_handle).then_some(Reason::NoTaskId),
+    fn standing_reason<P>(&self, op: &Operation<P>) -> Option<Reason> {
+        let unless_followed = |reason| (!op.has_handle()).then_some(reason);
+        match &self.progress {
+            Progress::Unsent if self.holds.approval => Some(Reason::AwaitingApproval),
+            Progress::Unsent => self.holds.dispatch.then_some(Reason::Held),
+            Progress::Uncertain(_) if self.holds.restored => Some(Reason::Restored),
+            Progress::Uncertain(_) => {
+                (self.lease.is_none() || self.unaccounted.len() > 1).then_some(Reason::Unconfirmed)
+            }
+            Progress::Submitted | Progress::Working => unless_followed(Reason::NoTaskId),
+            Progress::Unconfirmed { is_listed: true } if op.intent == Intent::Purchase => {
+                Some(Reason::SellerDeciding)
+            }
+            Progress::Unconfirmed { .. } => Some(Reason::NotInForce),
+            Progress::Over => Some(Reason::ResultMissing),
+            Progress::Paused(pause) => match pause.resume {
+                Resume::Impossible => unless_followed(Reason::PauseNotResumable),
+                Resume::Awaited => None,
+                Resume::Expired => Some(Reason::PauseExpired),
+                Resume::Sent if self.lease.is_none() => Some(Reason::ResumeUnconfirmed),
+                Resume::Stored | Resume::Sent => Some(Reason::ResumePending),
+            },
         }
-    }
-
-    pub(super) fn is_in_doubt(&self) -> bool {
-        self.reason().is_some_and(Reason::is_doubt)
     }
 }

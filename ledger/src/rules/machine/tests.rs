@@ -4,6 +4,7 @@ use adcp_ledger_protocol::{AdcpError, Replay, TaskStatus};
 use serde_json::json;
 
 use super::*;
+use crate::rules::ids::{Digest, LeaseId, MediaBuyId};
 
 const WINDOW: Replay = Replay::Window(Duration::from_secs(3600));
 const POLICY: Policy = Policy {
@@ -14,6 +15,7 @@ const POLICY: Policy = Policy {
     review_after: Duration::from_secs(3600),
     pause_ttl: Duration::from_secs(7200),
     serializes_terminal_writes: false,
+    trust_replay: false,
 };
 const CALLBACK: Channel = Channel::Callback { addressed: true };
 
@@ -26,7 +28,10 @@ struct Run {
 impl Run {
     fn staged() -> Self {
         let now = Timestamp::constant(1_000_000, 0);
-        Self { op: Operation::staged(Kind::Purchase, false, now + Duration::from_secs(86_400), now), now }
+        let op = Operation::new(Intent::Purchase, Open::default(), now + Duration::from_secs(86_400), now);
+        let mut run = Self { op, now };
+        run.apply(Input::Stage(Staging::default()));
+        run
     }
 
     fn sent() -> Self {
@@ -39,7 +44,7 @@ impl Run {
     fn resent() -> Self {
         let mut run = Self::sent();
         run.hear(Observation::new(reply(1), silent(Silence::Lost)));
-        assert_eq!(run.work(), Work::Send);
+        run.miss_until_it_may_be_resent();
         assert_eq!(run.begin(2), Verdict::Permit);
         run
     }
@@ -54,17 +59,17 @@ impl Run {
 
     fn answer(&mut self, generation: u32) {
         self.apply(Input::Acted(Action::Resume { generation, input: json!({}) }));
-        assert_eq!(self.apply(Input::BeginResume { lease: 9 }), Verdict::Permit);
+        assert_eq!(self.apply(Input::BeginResume { lease: LeaseId(9) }), Verdict::Permit);
     }
 
     fn apply(&mut self, input: Input) -> Verdict {
-        let decision = decide(&self.op, &input, &POLICY, self.now);
+        let decision = decide(&self.op, &Around::default(), &input, &POLICY, self.now);
         self.op = decision.next;
         decision.verdict
     }
 
     fn begin(&mut self, lease: u64) -> Verdict {
-        self.apply(Input::Begin { lease, replay: WINDOW, account_held_until: None })
+        self.apply(Input::Begin(Begin { lease: LeaseId(lease), replay: WINDOW }))
     }
 
     fn hear(&mut self, seen: Observation) -> Verdict {
@@ -73,7 +78,17 @@ impl Run {
 
     fn read_back(&mut self, finding: Finding) {
         assert_eq!(self.work(), Work::ReadBack);
-        self.apply(Input::ReadBack { epoch: self.op.epoch, finding });
+        self.look(finding);
+    }
+
+    fn look(&mut self, finding: Finding) {
+        self.apply(Input::ReadBack(Readback { epoch: self.op.agenda.epoch, began_at: self.now, finding }));
+    }
+
+    fn miss_until_it_may_be_resent(&mut self) {
+        while self.work() != Work::Send {
+            self.look(Finding::Nothing);
+        }
     }
 
     /// Waits for the next call that is due.
@@ -88,11 +103,11 @@ impl Run {
     }
 
     fn get_task(&self) -> Channel {
-        Channel::GetTask { epoch: self.op.epoch }
+        Channel::GetTask { epoch: self.op.agenda.epoch }
     }
 
     fn poll(&self) -> Channel {
-        Channel::Poll { epoch: self.op.epoch }
+        Channel::Poll { epoch: self.op.agenda.epoch }
     }
 }
 
@@ -114,6 +129,10 @@ fn paused(question: &str) -> Word {
 
 fn bought(buy: &str) -> Word {
     Word::Completed(Commitment::of_buy(Some(&buy.into())))
+}
+
+fn found(buys: &[&str]) -> Finding {
+    Finding::Found(buys.iter().map(|buy| (MediaBuyId::from(*buy), Standing::Bought)).collect())
 }
 
 fn in_task(channel: Channel, task: &str, word: Word) -> Observation {
@@ -140,23 +159,27 @@ fn an_error_that_leaves_the_task_paused_does_not_fail_the_write() {
         ("INVALID_REQUEST", Resume::Sent),
     ] {
         let mut run = Run::resuming();
-        run.hear(Observation::new(Channel::Resume { lease: 9 }, failed(code)));
-        assert_eq!((run.op.state, run.op.resume()), (State::InputRequired, Some(resume)), "{code}");
+        run.hear(Observation::new(Channel::Resume { lease: LeaseId(9) }, failed(code)));
+        assert_eq!(
+            (run.op.state(), run.op.pause().map(|pause| pause.resume)),
+            (State::InputRequired, Some(resume)),
+            "{code}"
+        );
     }
 }
 
 #[test]
 fn a_resume_that_fails_its_task_settles() {
     let mut run = Run::resuming();
-    run.hear(in_task(Channel::Resume { lease: 9 }, "t", failed("BUDGET_TOO_LOW")));
-    assert_eq!(run.op.state, State::Failed);
+    run.hear(in_task(Channel::Resume { lease: LeaseId(9) }, "t", failed("BUDGET_TOO_LOW")));
+    assert_eq!(run.op.state(), State::Failed);
 }
 
 #[test]
 fn an_unsendable_resume_is_tried_only_while_its_pause_lasts() {
     let mut run = Run::resuming();
     run.now += POLICY.pause_ttl;
-    run.hear(Observation::new(Channel::Resume { lease: 9 }, silent(Silence::NotSent)));
+    run.hear(Observation::new(Channel::Resume { lease: LeaseId(9) }, silent(Silence::NotSent)));
     assert_eq!((run.op.shown_state(), run.op.reason()), (State::NeedsReview, Some(Reason::PauseExpired)));
     assert_eq!(run.work(), Work::GetTask);
 }
@@ -164,9 +187,9 @@ fn an_unsendable_resume_is_tried_only_while_its_pause_lasts() {
 #[test]
 fn a_late_reply_does_not_bring_back_an_answered_pause() {
     let mut run = Run::resuming();
-    run.hear(in_task(Channel::Resume { lease: 9 }, "t", Word::Open(State::Working)));
+    run.hear(in_task(Channel::Resume { lease: LeaseId(9) }, "t", Word::Open(State::Working)));
     assert_eq!(run.hear(in_task(reply(1), "t", paused("first?"))), Verdict::Stale);
-    assert_eq!((run.op.state, run.op.pauses), (State::Working, 1));
+    assert_eq!((run.op.state(), run.op.pauses), (State::Working, 1));
 }
 
 #[test]
@@ -184,7 +207,7 @@ fn a_resends_unexplained_failure_does_not_end_a_known_task() {
     let mut run = Run::resent();
     run.hear(in_task(reply(1), "t", paused("first?")));
     run.hear(in_task(reply(2), "other", Word::Ended { state: State::Failed, error: None }));
-    assert_eq!(run.op.resume(), Some(Resume::Awaited));
+    assert_eq!(run.op.pause().map(|pause| pause.resume), Some(Resume::Awaited));
 }
 
 #[test]
@@ -193,7 +216,7 @@ fn a_refused_resends_task_does_not_fail_a_write_that_paused_elsewhere() {
     run.hear(Observation::new(CALLBACK, paused("first?")));
     run.hear(in_task(Channel::Push, "other", failed("INVALID_REQUEST")));
     run.hear(in_task(run.get_task(), "other", failed("INVALID_REQUEST")));
-    assert_eq!(run.op.state, State::InputRequired);
+    assert_eq!(run.op.state(), State::InputRequired);
 }
 
 #[test]
@@ -210,7 +233,7 @@ fn nothing_is_resent_after_some_attempts_task_shows_that_the_handler_ran() {
 fn a_push_is_checked_before_a_resend() {
     let mut run = Run::sent();
     run.hear(Observation::new(reply(1), silent(Silence::Lost)));
-    assert_eq!(run.work(), Work::Send);
+    run.miss_until_it_may_be_resent();
     run.hear(in_task(Channel::Push, "t", failed("INTERNAL_ERROR")));
     assert!(matches!(run.begin(2), Verdict::Declined(_)));
 }
@@ -232,13 +255,13 @@ fn a_repeated_begin_gets_no_permit_once_sending_is_forbidden() {
     assert_eq!(run.begin(2), Verdict::Permit);
     run.hear(Observation::new(reply(1), failed("INTERNAL_ERROR")));
     assert!(matches!(run.begin(2), Verdict::Declined(_)));
-    assert_eq!((run.op.lease, &run.op.unaccounted[..]), (None, &[1][..]));
+    assert_eq!((run.op.lease(), &run.op.open().unwrap().unaccounted[..]), (None, &[1][..]));
 
     let mut run = Run::sent();
     run.op.send_before = run.now;
     assert!(matches!(run.begin(1), Verdict::Declined(_)));
     run.apply(Input::Timer);
-    assert_eq!(run.op.state, State::Canceled);
+    assert_eq!(run.op.state(), State::Canceled);
 }
 
 #[test]
@@ -264,7 +287,7 @@ fn an_answer_that_names_another_seller_task_is_not_asked_for_again_at_once() {
     run.hear(Observation::new(run.poll(), silent(Silence::Lost)));
     run.read_back(Finding::Failed);
     assert!(run.op.due_at() > Some(run.now));
-    assert_eq!(run.op.claimed_buys, ["b"]);
+    assert_eq!(run.op.claimed_buys, ["b".into()]);
 }
 
 #[test]
@@ -273,7 +296,7 @@ fn a_vaguer_wording_of_an_internal_error_does_not_settle() {
     run.hear(of_task("s", Observation::new(CALLBACK, failed("INTERNAL_ERROR"))));
     for _ in 0..2 {
         run.hear(of_task("s", Observation::new(run.poll(), failed("TASK_FAILED"))));
-        assert_eq!(run.op.state, State::TerminalResultPending);
+        assert_eq!(run.op.state(), State::TerminalResultPending);
     }
 }
 
@@ -282,8 +305,8 @@ fn an_internal_error_after_a_settled_failure_is_read_back() {
     let mut run = Run::sent();
     run.hear(of_task("s", Observation::new(CALLBACK, failed("TASK_FAILED"))));
     run.hear(of_task("s", Observation::new(CALLBACK, failed("INTERNAL_ERROR"))));
-    run.read_back(Finding::Found(vec!["b".into()]));
-    assert_eq!((run.op.state, run.op.disputed), (State::Failed, true));
+    run.read_back(found(&["b"]));
+    assert_eq!((run.op.state(), run.op.is_disputed()), (State::Failed, true));
 }
 
 #[test]
@@ -291,30 +314,53 @@ fn a_second_buy_in_another_task_is_disputed_once_it_is_confirmed() {
     let mut run = Run::resent();
     run.hear(in_task(reply(2), "t", bought("a")));
     run.hear(in_task(Channel::Push, "other", bought("b")));
-    assert!(!run.op.disputed);
-    run.read_back(Finding::Found(vec!["a".into(), "b".into()]));
-    assert!(run.op.disputed);
+    assert!(!run.op.is_disputed());
+    run.read_back(found(&["a", "b"]));
+    assert!(run.op.is_disputed());
 
     let mut run = Run::resent();
     let asked = run.get_task();
     run.hear(in_task(reply(2), "t", bought("a")));
     run.hear(in_task(asked, "other", bought("b")));
-    assert!(run.op.disputed);
+    assert!(run.op.is_disputed());
 }
 
 #[test]
-fn a_restored_purchase_is_resent_only_after_a_whole_readback() {
+fn a_restored_purchase_is_sent_only_after_a_whole_readback_and_an_operators_word() {
+    let release = |by_operator| Input::Acted(Action::Release { by_operator, token: None });
     let mut run = Run::staged();
     run.apply(Input::Acted(Action::Restored));
     run.read_back(Finding::Failed);
-    run.read_back(Finding::Miss { lead: None });
-    assert_eq!(run.work(), Work::Send);
+    run.now += POLICY.poll_interval;
+    run.read_back(Finding::Nothing);
+    run.apply(release(false));
+    assert_eq!((run.work(), run.op.reason()), (Work::ReadBack, Some(Reason::Restored)));
+    run.apply(release(true));
+    assert_eq!((run.work(), run.begin(1)), (Work::Send, Verdict::Permit));
+}
+
+#[test]
+fn a_miss_counts_only_once_the_list_has_had_a_poll_interval_to_catch_up() {
+    let mut run = Run::sent();
+    let ended = run.now;
+    run.hear(Observation::new(reply(1), silent(Silence::Lost)));
+    assert_eq!((run.work(), run.now), (Work::ReadBack, ended));
+    run.miss_until_it_may_be_resent();
+    assert_eq!(run.now, ended + POLICY.poll_interval);
+}
+
+#[test]
+fn a_late_error_takes_back_what_a_readback_allowed() {
+    let mut run = Run::sent();
+    run.miss_until_it_may_be_resent();
+    run.hear(Observation::new(reply(1), failed("SERVICE_UNAVAILABLE")));
+    assert!(matches!(run.begin(2), Verdict::Declined(_)));
 }
 
 #[test]
 fn a_readback_that_names_no_buy_does_not_settle() {
     let mut run = Run::sent();
-    run.apply(Input::ReadBack { epoch: run.op.epoch, finding: Finding::Found(Vec::new()) });
+    run.look(found(&[]));
     assert!(!run.op.is_settled());
 }
 
@@ -324,7 +370,7 @@ fn the_failure_of_a_replayed_task_speaks_for_every_attempt() {
         let mut run = Run::resent();
         run.hear(Observation { replayed, ..in_task(reply(2), "t", Word::Open(State::Working)) });
         run.hear(in_task(run.get_task(), "t", failed("BUDGET_TOO_LOW")));
-        assert_eq!(run.op.state, state);
+        assert_eq!(run.op.state(), state);
     }
 }
 
@@ -336,7 +382,7 @@ fn a_resend_that_was_turned_away_does_not_keep_a_failed_task_in_doubt() {
     run.hear(Observation::new(reply(2), failed("RATE_LIMITED")));
     assert_eq!(run.work(), Work::GetTask);
     run.hear(in_task(run.get_task(), "t", failed("BUDGET_TOO_LOW")));
-    assert_eq!(run.op.state, State::Failed);
+    assert_eq!(run.op.state(), State::Failed);
 }
 
 #[test]
@@ -348,7 +394,7 @@ fn a_rate_limited_task_that_is_heard_twice_does_not_fail_the_write() {
     let answer = in_task(run.get_task(), "t", failed("RATE_LIMITED"));
     run.hear(answer.clone());
     run.hear(answer);
-    assert_eq!(run.op.state, State::Staged);
+    assert_eq!(run.op.state(), State::Staged);
 }
 
 #[test]
@@ -359,7 +405,7 @@ fn a_late_reply_still_shows_which_attempt_opened_the_task() {
     run.hear(in_task(run.get_task(), "t", Word::Open(State::Working)));
     run.hear(in_task(reply(1), "t", Word::Open(State::Working)));
     run.hear(in_task(run.get_task(), "t", failed("BUDGET_TOO_LOW")));
-    assert_eq!(run.op.state, State::Failed);
+    assert_eq!(run.op.state(), State::Failed);
 }
 
 #[test]
@@ -368,7 +414,7 @@ fn a_pushed_error_does_not_displace_the_task_that_was_followed() {
     run.hear(in_task(reply(2), "t", Word::Open(State::Working)));
     run.hear(in_task(run.get_task(), "t", failed("BUDGET_TOO_LOW")));
     run.hear(in_task(Channel::Push, "other", failed("RATE_LIMITED")));
-    assert_eq!(run.op.continuation.unwrap().task_id, "t");
+    assert_eq!(run.op.continuation.unwrap().task_id.as_str(), "t");
 }
 
 #[test]
@@ -376,5 +422,5 @@ fn a_write_that_is_blocked_past_send_before_is_canceled_at_once() {
     let mut run = Run::staged();
     run.now = run.op.send_before;
     run.apply(Input::Blocked { reason: Reason::SellerUnreachable, until: None });
-    assert_eq!((run.op.state, run.op.due_at()), (State::Canceled, None));
+    assert_eq!((run.op.state(), run.op.due_at()), (State::Canceled, None));
 }

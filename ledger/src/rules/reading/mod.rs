@@ -11,15 +11,16 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use self::payload::Reader;
-use crate::{
-    Error, Seller,
-    operations::commit::Change,
-    rules::binding::CallbackId,
-    rules::machine::{Channel, Digest, Input, Native, Observation, Silence, Word},
-    rules::redact::{self, Scrubber},
-    rules::request::{is_plain_text, marked_operation},
-    store::snapshot::Snapshot,
+use super::{
+    ids::{A2aContextId, A2aTaskId, CallbackId, Digest, SellerTaskId, is_plain_text},
+    incoming::Incoming,
+    machine::{Channel, Input, Native, Observation, Silence, State, Word},
+    parties::Seller,
+    redact::{self, Scrubber},
+    request::marked_operation,
+    snapshot::Snapshot,
 };
+use crate::Error;
 
 /// A task's state with its channel's wrapping taken off.
 #[derive(Default)]
@@ -44,7 +45,7 @@ impl Snapshot {
         seller: &Seller,
         channel: Channel,
         reply: Result<Reply, Failure>,
-    ) -> Result<Change, Error> {
+    ) -> Result<Incoming, Error> {
         let Reply { raw, payload, is_error, errors, native, .. } = match reply {
             Ok(reply) => reply,
             Err(failure) => return Ok(self.hear_silence(seller, channel, failure)),
@@ -54,7 +55,7 @@ impl Snapshot {
             Channel::Poll { .. } => match self.unwrap_poll(payload, errors) {
                 Ok(told) => told,
                 Err(failure) => {
-                    return Ok(Change {
+                    return Ok(Incoming {
                         evidence: Some(redact::evidence(raw, seller)),
                         ..self.hear_silence(seller, channel, failure)
                     });
@@ -86,7 +87,7 @@ impl Snapshot {
         seller: &Seller,
         envelope: Envelope,
         raw: Bytes,
-    ) -> Result<Change, Error> {
+    ) -> Result<Incoming, Error> {
         let is_ours = |id: &String| CallbackId::parse(id) == Some(CallbackId(self.key));
         let names_another = envelope.operation_id.as_ref().is_some_and(|id| !is_ours(id))
             || envelope.context.as_ref().is_some_and(|context| self.is_marked_for_another(context));
@@ -102,14 +103,14 @@ impl Snapshot {
             native: None,
             stray: names_another.then_some("it names another operation"),
         };
-        let mut change = self.read(seller, channel, told, raw)?;
+        let mut incoming = self.read(seller, channel, told, raw)?;
         if names_another || wrong_type {
-            change.detail.get_or_insert_with(|| "its task_type is not the operation's".into());
-            if let Input::Observed(seen) = change.input {
-                change.input = Input::Mismatched(seen);
+            incoming.detail.get_or_insert_with(|| "its task_type is not the operation's".into());
+            if let Input::Observed(seen) = incoming.input {
+                incoming.input = Input::Mismatched(seen);
             }
         }
-        Ok(change)
+        Ok(incoming)
     }
 
     /// A failure in words that are safe to store.
@@ -119,8 +120,15 @@ impl Snapshot {
         text
     }
 
-    fn hear_silence(&self, seller: &Seller, channel: Channel, failure: Failure) -> Change {
+    fn hear_silence(&self, seller: &Seller, channel: Channel, failure: Failure) -> Incoming {
         let detail = Some(self.describe(seller, &failure));
+        if let (Failure::NoSuchTool { .. }, Channel::Reply { .. }) = (&failure, channel) {
+            let error = Some(AdcpError::new("UNSUPPORTED_FEATURE", &failure.to_string()));
+            return Incoming::new(Input::Observed(Observation::new(
+                channel,
+                Word::Ended { state: State::Failed, error },
+            )));
+        }
         let (silence, retry_after, evidence) = match failure {
             Failure::NotSent(_) | Failure::NoSuchTool { .. } | Failure::Refused { .. } => {
                 (Silence::NotSent, None, None)
@@ -132,7 +140,7 @@ impl Snapshot {
             Failure::Broken { raw, .. } => (Silence::Broken, None, Some(redact::evidence(raw, seller))),
         };
         let seen = Observation::new(channel, Word::Silent { silence, retry_after });
-        Change { detail, evidence, ..Change::new(Input::Observed(seen)) }
+        Incoming { detail, evidence, ..Incoming::new(Input::Observed(seen)) }
     }
 
     /// The root of a poll's answer describes the task only if it names the task. Otherwise the poll itself failed.
@@ -190,7 +198,7 @@ impl Snapshot {
         !self.binding.adopted && marked_operation(context).is_some_and(|key| key != self.key)
     }
 
-    fn read(&self, seller: &Seller, channel: Channel, mut told: Told, raw: Bytes) -> Result<Change, Error> {
+    fn read(&self, seller: &Seller, channel: Channel, mut told: Told, raw: Bytes) -> Result<Incoming, Error> {
         let scrubber = Scrubber::for_message(self, Some(seller), &raw);
         let mut reader = Reader {
             snapshot: self,
@@ -199,19 +207,19 @@ impl Snapshot {
             detail: None,
             result: None,
             artifacts: None,
-            buy_status: None,
+            facts: Default::default(),
+            is_reply: matches!(channel, Channel::Reply { .. }),
         };
         let member = |name: &str| told.payload.as_ref().and_then(|payload| payload.get(name));
         let replayed = member("replayed") == Some(&Value::Bool(true));
         if member("context").is_some_and(|context| self.is_marked_for_another(context)) {
             told.stray = Some("it carries another operation's marker");
         }
-        let task_id =
-            told.task_id.take().and_then(|id| id.as_str().filter(|id| is_plain_text(id)).map(str::to_owned));
+        let task_id = told.task_id.take().as_ref().and_then(SellerTaskId::read);
         let native = told.native.as_ref().and_then(|task| {
             Some(Native {
-                task_id: task.id.clone().filter(|id| is_plain_text(id))?,
-                context_id: task.context_id.clone().filter(|id| is_plain_text(id)),
+                task_id: task.id.clone().filter(|id| is_plain_text(id)).map(A2aTaskId::from)?,
+                context_id: task.context_id.clone().filter(|id| is_plain_text(id)).map(A2aContextId::from),
                 state: task.state,
                 revision: task.revision,
                 status: Digest(task.status_digest),
@@ -221,17 +229,17 @@ impl Snapshot {
         let word = if stray.is_some() { Word::Irrelevant } else { reader.word(told) };
         let seen =
             Observation { channel, word, task_id: task_id.filter(|_| stray.is_none()), at, replayed, native };
-        let Reader { mut detail, result, artifacts, buy_status, scrubber, .. } = reader;
+        let Reader { mut detail, result, artifacts, facts, scrubber, .. } = reader;
         detail.iter_mut().for_each(|detail| scrubber.text(detail));
         let (detail, evidence) = (stray.map(Into::into).or(detail), Some(redact::evidence(raw, seller)));
-        Ok(Change {
+        Ok(Incoming {
             detail,
             label,
             evidence,
             result,
             artifacts,
-            buy_status,
-            ..Change::new(Input::Observed(seen))
+            facts,
+            ..Incoming::new(Input::Observed(seen))
         })
     }
 }

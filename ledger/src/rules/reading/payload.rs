@@ -6,14 +6,14 @@ use adcp_ledger_protocol::{AdcpError, NativeTask, Release, TaskStatus, Tool, jso
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{Told, errors_in, most_cautious};
-use crate::{
-    State,
-    operations::commit::raw,
-    rules::binding::products_digest,
-    rules::machine::{Commitment, Digest, Word},
-    rules::redact::{self, Scrubber},
-    rules::request::is_plain_text,
-    store::snapshot::Snapshot,
+use crate::rules::{
+    binding::products_digest,
+    ids::{Digest, MediaBuyId, is_plain_text},
+    json::raw,
+    machine::{Commitment, Intent, State, Stop, Word},
+    media_buy::{Facts, LIVE},
+    redact::{self, Scrubber},
+    snapshot::Snapshot,
 };
 
 /// Envelope members that are set aside for validation, and published.
@@ -40,7 +40,9 @@ pub(super) struct Reader<'a> {
     pub(super) detail: Option<String>,
     pub(super) result: Option<Arc<RawValue>>,
     pub(super) artifacts: Option<Value>,
-    pub(super) buy_status: Option<String>,
+    pub(super) facts: Facts,
+    /// Whether it is the reply to an attempt, and not a word about a task.
+    pub(super) is_reply: bool,
 }
 
 impl Reader<'_> {
@@ -48,13 +50,15 @@ impl Reader<'_> {
     pub(super) fn word(&mut self, mut told: Told) -> Word {
         let mut payload = told.payload.take().unwrap_or_default();
         payload.retain(|name, value| !ECHOES.contains(&name.as_str()) && !is_empty_error(name, value));
-        let is_purchase = self.tool.is_purchase();
-        let buy = payload
-            .get("media_buy_id")
-            .and_then(Value::as_str)
-            .filter(|_| self.tool.returns("media_buy_id"))
-            .map(str::to_owned);
-        let stated = stated_status(&payload, buy.is_some());
+        let is_purchase = self.snapshot.op.intent == Intent::Purchase;
+        let named =
+            payload.get("media_buy_id").filter(|id| id.is_string() && self.tool.returns("media_buy_id"));
+        let (names_a_buy, buy) = (named.is_some(), named.and_then(MediaBuyId::read));
+        let stated = stated_status(&payload, names_a_buy);
+        if let Some(word) = buy.as_ref().and_then(|buy| self.before_commitment(buy, &payload, stated, &told))
+        {
+            return word;
+        }
         let is_wrapped = told.native.is_none() && told.label.is_some_and(TaskStatus::is_terminal);
         let status = match (stated, told.label) {
             // A task that is over cannot have an open status as its result.
@@ -91,7 +95,12 @@ impl Reader<'_> {
             !has_fatal_error && !is_called_off && stated.is_none_or(|status| status == TaskStatus::Completed);
         if may_be_success {
             match self.check_success(&mut payload) {
-                Ok(fingerprint) => return self.completed(payload, fingerprint, buy, told.native),
+                Ok(fingerprint) => {
+                    return match buy.clone().filter(|_| self.awaits_approval(&payload)) {
+                        Some(buy) => Word::Unconfirmed(buy),
+                        None => self.completed(payload, fingerprint, buy, told.native),
+                    };
+                }
                 Err(why) if errors.is_empty() => self.detail = Some(why),
                 Err(_) => {}
             }
@@ -103,18 +112,70 @@ impl Reader<'_> {
             Some(TaskStatus::Failed) => Some(State::Failed),
             _ => (!errors.is_empty()).then_some(State::Failed),
         };
-        // Whatever else it says, a purchase that names a buy may have made one.
-        let speaks_of_effect =
-            (is_purchase && buy.is_some()) || (stated == Some(TaskStatus::Completed) && errors.is_empty());
-        match ending.filter(|_| !speaks_of_effect) {
-            Some(state) => {
-                Word::Ended { state, error: most_cautious(errors).map(|error| self.scrubbed(&error)) }
+        // Whatever else it says, a payload that says `completed` or names the buy may have had an effect.
+        let speaks_of_effect = names_a_buy || (stated == Some(TaskStatus::Completed) && errors.is_empty());
+        let says_completed = stated == Some(TaskStatus::Completed);
+        let error = most_cautious(errors).map(|error| self.scrubbed(&error));
+        match (ending, error) {
+            // A change's task that is over names its buy as a matter of course.
+            (Some(state), error) if !is_purchase && !self.is_reply && !says_completed => {
+                Word::Ended { state, error }
             }
-            None => {
+            (Some(_), Some(error))
+                if self.is_reply && (speaks_of_effect || says_completed) && !(is_purchase && names_a_buy) =>
+            {
+                Word::Equivocal(error)
+            }
+            (Some(state), error) if !speaks_of_effect && !says_completed => Word::Ended { state, error },
+            _ => {
                 self.scrubber.value(&mut payload);
                 self.result = Some(raw(&payload));
-                Word::Unusable { media_buy_id: buy.filter(|id| is_plain_text(id)) }
+                Word::Unusable { media_buy_id: buy }
             }
+        }
+    }
+
+    /// What a payload says that names a buy to which the seller has not committed: that it is deciding, or has said no.
+    fn before_commitment(
+        &self,
+        buy: &MediaBuyId,
+        payload: &Map<String, Value>,
+        stated: Option<TaskStatus>,
+        told: &Told,
+    ) -> Option<Word> {
+        let text = |name: &str| payload.get(name).and_then(Value::as_str);
+        let statuses = [told.label.map(TaskStatus::as_str), text("status"), text("media_buy_status")];
+        let is_unconfirmed = text("confirmed_at").is_none();
+        if self.snapshot.op.intent == Intent::Purchase
+            && is_unconfirmed
+            && statuses.contains(&Some("rejected"))
+        {
+            let own =
+                told.errors.first().cloned().or_else(|| AdcpError::parse(payload.get("errors")?.get(0)?));
+            let words =
+                text("rejection_reason").or(text("reason")).or(text("message")).or(told.message.as_deref());
+            let error = own.unwrap_or_else(|| {
+                AdcpError::new("MEDIA_BUY_REJECTED", words.unwrap_or("The seller rejected it."))
+            });
+            return Some(Word::Ended { state: State::Rejected, error: Some(self.scrubbed(&error)) });
+        }
+        let is_pending =
+            stated == Some(TaskStatus::Submitted) || text("media_buy_status") == Some("pending_approval");
+        let has_ended = told.label.is_some_and(|label| label.is_terminal() && label != TaskStatus::Completed);
+        // A change that is merely queued names its buy too, and is followed by its task.
+        let is_about_the_buy = self.snapshot.op.intent == Intent::Purchase
+            || told.task_id.is_none() && !payload.contains_key("task_id");
+        (is_pending && !has_ended && is_about_the_buy).then(|| Word::Unconfirmed(buy.clone()))
+    }
+
+    /// Whether a valid result says, by a null, that the seller has yet to approve it.
+    fn awaits_approval(&self, result: &Value) -> bool {
+        let is_null = |name| result.get(name).is_some_and(Value::is_null);
+        let status = buy_status(result);
+        match self.snapshot.op.intent {
+            Intent::Purchase => is_null("confirmed_at") && status != Some("active"),
+            Intent::Stop { .. } if matches!(status, Some("paused" | "canceled")) => false,
+            _ => is_null("implementation_date"),
         }
     }
 
@@ -146,7 +207,8 @@ impl Reader<'_> {
                 violations.first().map(ToString::to_string).unwrap_or_default()
             )
         })?;
-        if had_errors && tool.returns("media_buy_id") {
+        // Errors beside a success are advice, if the seller says in so many words that it is one.
+        if had_errors && tool.returns("media_buy_id") && payload["status"] != "completed" {
             return Err("the result also lists errors".into());
         }
         self.cross_check(payload).map(|()| fingerprint).map_err(Into::into)
@@ -158,8 +220,17 @@ impl Reader<'_> {
         if self.tool.returns("media_buy_id") && !buy.as_str().is_some_and(is_plain_text) {
             return Err("its media_buy_id is empty, too long or holds a control character");
         }
-        if binding.media_buy_id.as_ref().is_some_and(|changed| buy != changed) {
+        if binding.media_buy_id.as_ref().is_some_and(|changed| buy != changed.as_str()) {
             return Err("it names another media buy than the request");
+        }
+        let is_ignored = match (binding.stops, buy_status(result)) {
+            (Some(Stop::Cancel), Some(status)) => LIVE.contains(&status),
+            (Some(Stop::Pause), status) => status == Some("active"),
+            (None, status) => self.snapshot.op.intent.resumes() && status == Some("paused"),
+            _ => false,
+        };
+        if is_ignored && !self.awaits_approval(result) {
+            return Err("the media buy's status in it is not what the request asked for");
         }
         if !self.tool.returns("purchase_bindings") {
             return Ok(());
@@ -199,7 +270,7 @@ impl Reader<'_> {
         &mut self,
         mut payload: Value,
         fingerprint: Digest,
-        media_buy_id: Option<String>,
+        media_buy_id: Option<MediaBuyId>,
         native: Option<NativeTask>,
     ) -> Word {
         let artifacts = native.map(|task| task.artifacts).filter(|artifacts| !artifacts.is_null());
@@ -217,6 +288,9 @@ impl Reader<'_> {
         let commitment = Commitment {
             fingerprint,
             media_buy_id,
+            is_amendment: payload["accepted_proposal"]["proposal_kind"]
+                .as_str()
+                .is_some_and(|kind| kind != "new_media_buy"),
             artifacts: artifacts.as_ref().map(|it| Digest(json::digest(it))),
             has_extras,
         };
@@ -226,12 +300,7 @@ impl Reader<'_> {
             self.scrubber.value(&mut artifacts);
             artifacts
         });
-        let older_status = payload["status"].as_str().filter(|status| *status != "completed");
-        self.buy_status = payload["media_buy_status"]
-            .as_str()
-            .or(older_status)
-            .filter(|it| is_plain_text(it))
-            .map(Into::into);
+        self.facts = Facts::of_result(&payload);
         self.scrubber.value(&mut payload);
         self.result = Some(raw(&payload));
         Word::Completed(commitment)
@@ -263,6 +332,11 @@ impl Reader<'_> {
         self.scrubber.value(&mut value);
         serde_json::from_value(value).unwrap_or_else(|_| AdcpError::new(error.code(), ""))
     }
+}
+
+/// The status that a result gives its media buy. The older tools put it where the newer put the task's.
+fn buy_status(result: &Value) -> Option<&str> {
+    result["media_buy_status"].as_str().or(result["status"].as_str())
 }
 
 /// The task status in a payload. The older tools put their resource's own status in the same member.

@@ -1,15 +1,16 @@
 //! What must hold in every state, and the search that checks it.
 
-use std::{collections::HashMap, sync::Mutex, time::Instant};
+use std::{collections::HashMap, sync::Mutex};
 
 use adcp_ledger_core::rules::machine::{Resume, State};
-use stateright::{Checker, Expectation, HasDiscoveries, Model, Property};
+use stateright::{Model, Property};
 
-use crate::{
+use super::{
     Scenario,
     seller::{Memory, buy_id},
-    world::{Step, World, fingerprint},
+    world::{Step, World},
 };
+use crate::search::{self, fingerprint};
 
 /// A healthy system settles, or comes to rest in review, within this many steps of any state.
 const MAX_HEALTHY_STEPS: usize = 100;
@@ -48,7 +49,7 @@ impl Check {
             }
             if let Some(first) = path.iter().position(|(earlier, _)| *earlier == id) {
                 let takes_time = path[first..].iter().any(|(_, step)| *step == Step::Tick);
-                break (if takes_time && world.op.in_review { review(world) } else { Rest::Never }, 0);
+                break (if takes_time && world.op.is_in_review() { review(world) } else { Rest::Never }, 0);
             }
             if path.len() > MAX_HEALTHY_STEPS {
                 break (Rest::Never, 0);
@@ -65,8 +66,7 @@ impl Check {
 
 fn review(world: &World) -> Rest {
     let World { op, seller, record, .. } = world;
-    let unanswerable =
-        op.pause.as_ref().is_some_and(|it| matches!(it.resume, Resume::Sent | Resume::Expired));
+    let unanswerable = op.pause().is_some_and(|it| matches!(it.resume, Resume::Sent | Resume::Expired));
     let refusal_proves_too_little = seller.has_refused && record.attempt_in_doubt;
     let too_late_to_resend = record.window_used_up || op.send_before <= crate::clock::NOW;
     let has_cause = unanswerable || refusal_proves_too_little || too_late_to_resend;
@@ -107,21 +107,23 @@ impl Model for Check {
                 !it.op.had_no_effect() || is_true || check.scenario.memory == Memory::Lies
             }),
             always("completed names a real buy", |_, it| {
-                let named = it.op.settlement.as_ref().and_then(|winner| winner.media_buy_id.clone());
-                it.op.state != State::Completed || (1..=it.seller.buys).any(|buy| named == Some(buy_id(buy)))
+                let named = it.op.settlement().and_then(|winner| winner.media_buy_id.clone());
+                it.op.state() != State::Completed
+                    || (1..=it.seller.buys).any(|buy| named == Some(buy_id(buy)))
             }),
             always("a buy that is not the winner's is disputed", |_, it| {
                 let is_contradicted =
                     it.record.buys_heard_of.count_ones() > u32::from(!it.op.had_no_effect());
-                !(it.op.is_settled() && is_contradicted) || (it.op.disputed && it.record.dispute_published)
+                !(it.op.is_settled() && is_contradicted)
+                    || (it.op.is_disputed() && it.record.dispute_published)
             }),
             always("an honest seller is never disputed", |check, it| {
-                !it.op.disputed || check.scenario.memory == Memory::Lies
+                !it.op.is_disputed() || check.scenario.memory == Memory::Lies
             }),
             always("no permit after send_before", |_, it| !it.record.sent_too_late),
             always("open states never go backwards", |_, it| !it.record.went_backwards),
             always("unsettled means due or in review", |_, it| {
-                it.op.is_settled() || it.op.in_review || it.op.due_at().is_some()
+                it.op.is_settled() || it.op.is_in_review() || it.op.due_at().is_some()
             }),
             always("healthy steps reach settlement or review", |check, it| check.rest(it) != Rest::Never),
         ];
@@ -133,32 +135,7 @@ impl Model for Check {
     }
 }
 
-/// Visits every state of a scenario, and panics with the shortest run that breaks a promise.
-pub fn check(mut scenario: Scenario) {
-    if std::env::var("ADCP_MODEL_DEPTH").is_ok_and(|depth| depth == "deep") {
-        scenario.faults += 1;
-    }
-    let (started, faults) = (Instant::now(), scenario.faults);
-    let check = Check { scenario, rests: Mutex::default() };
-    let checker = check.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
-    let name = std::thread::current().name().unwrap_or_default().to_owned();
-    println!(
-        "{name}: {faults} faults, {} unique states, {:.1?}",
-        checker.unique_state_count(),
-        started.elapsed()
-    );
-
-    let (mut found, mut broken, mut unreached) = (checker.discoveries(), String::new(), Vec::new());
-    for Property { name, expectation, .. } in checker.model().properties() {
-        match (expectation, found.remove(name)) {
-            (Expectation::Always, Some(path)) => {
-                let last = format!("{:?}", path.last_state());
-                broken += &format!("broken: {name}\n  by {:?}\n  in {last}\n", path.into_actions());
-            }
-            (Expectation::Sometimes, None) => unreached.push(name),
-            _ => {}
-        }
-    }
-    assert!(broken.is_empty(), "{broken}");
-    assert!(unreached.is_empty(), "never reached: {unreached:?}");
+pub fn check(scenario: Scenario) {
+    let faults = search::faults(scenario.faults);
+    search::explore(Check { scenario: Scenario { faults, ..scenario }, rests: Mutex::default() }, faults);
 }

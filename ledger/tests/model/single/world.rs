@@ -1,16 +1,20 @@
 //! One operation, two processes, a network and a seller: every step that any of them can take.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use adcp_ledger_core::rules::machine::{
-    Action, Channel, EventKind, Finding, Input, Kind, Observation, Operation, Purpose, Resume, Silence,
-    State, Verdict, Word, Work, decide,
+use adcp_ledger_core::rules::{
+    ids::LeaseId,
+    machine::{
+        Action, Around, Begin, Channel, EventKind, Finding, Input, Intent, Observation, Open, Operation,
+        Progress, Purpose, Readback, Resume, Silence, State, Verdict, Word, Work, decide,
+    },
 };
 
-use crate::{
+use super::{
     Scenario,
-    clock::{self, NOW, in_ticks},
     seller::{Answer, Mishap, Seller, Snapshot, Style, WINDOW},
+};
+use crate::{
+    clock::{self, NOW, in_ticks},
+    search::fingerprint,
 };
 
 /// A write or a resume on its way. It arrives in this tick or the next, or never.
@@ -40,7 +44,7 @@ struct Process {
     job: Job,
     /// Time passes without waiting for it, until its job is done.
     is_slow: bool,
-    /// It holds the only word that a booking was followed by an error, which by assumption is recorded in time.
+    /// It holds the only word that a booking was followed by an error, which `trust_replay` assumes is recorded in time.
     is_spared: bool,
 }
 
@@ -102,24 +106,18 @@ pub enum Fault {
     Outage,
 }
 
-pub fn fingerprint(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
 fn silent(channel: Channel, silence: Silence) -> Job {
     Job::Committing(Input::Observed(Observation::new(channel, Word::Silent { silence, retry_after: None })))
 }
 
-fn task_number(id: Option<&String>) -> usize {
+fn task_number(id: Option<&str>) -> usize {
     id.and_then(|id| id.parse().ok()).expect("the ledger asks only about a task that the seller named")
 }
 
 impl World {
     pub fn new(scenario: &Scenario) -> Self {
-        let mut op = Operation::staged(Kind::Purchase, false, in_ticks(scenario.send_before), NOW);
-        op.next_try = Some(NOW);
+        let mut op = Operation::new(Intent::Purchase, Open::default(), in_ticks(scenario.send_before), NOW);
+        op.agenda.next_try = Some(NOW);
         let (seller, record, processes, strays) = Default::default();
         Self { op, seller, record, processes, strays, faults_left: scenario.faults }
     }
@@ -130,7 +128,7 @@ impl World {
         let mut steps: Vec<_> = (0..2).filter(busy).map(Step::Run).collect();
         steps.extend((0..self.strays.len()).map(Step::StrayArrives));
         steps.extend(self.seller.running().map(|task| Step::TaskEnds(task, None)));
-        if self.op.pause.as_ref().is_some_and(|pause| pause.resume == Resume::Awaited) {
+        if self.op.pause().is_some_and(|pause| pause.resume == Resume::Awaited) {
             steps.push(Step::OwnerAnswers);
         }
         if self.op.due_at().is_some_and(|due| due <= NOW) {
@@ -213,7 +211,7 @@ impl World {
             }
             Step::TaskEnds(task, mishap) => self.seller.finish(task, mishap),
             Step::OwnerAnswers => {
-                let pause = self.op.pause.as_ref().expect("a pause");
+                let pause = self.op.pause().expect("a pause");
                 let action =
                     Action::Resume { generation: pause.generation, input: pause.question.clone().into() };
                 self.commit(&Input::Acted(action), scenario);
@@ -234,7 +232,7 @@ impl World {
                 let channel = if is_callback { Channel::Callback { addressed: true } } else { Channel::Push };
                 self.commit(&Input::Observed(self.seller.tell(scenario.style, snapshot, channel)), scenario);
             }
-            Step::Cancel => drop(self.commit(&Input::Acted(Action::Cancel), scenario)),
+            Step::Cancel => drop(self.commit(&Input::Acted(Action::Cancel { by_operator: false }), scenario)),
             Step::Fault(fault) => {
                 self.faults_left -= 1;
                 self.suffer(fault, scenario);
@@ -244,35 +242,35 @@ impl World {
     }
 
     fn note_delay(&mut self) {
-        self.record.window_used_up |= self.op.resend_until.is_some_and(|until| until <= in_ticks(1));
+        // A lease must run out, and the seller's list catch up, before the next attempt.
+        if let Some(Open { progress: Progress::Uncertain(uncertain), .. }) = self.op.open() {
+            self.record.window_used_up |= uncertain.resend_until.is_some_and(|until| until <= in_ticks(2));
+        }
     }
 
     fn start(&self, work: Work, scenario: &Scenario) -> Job {
-        let lease = (0..).find(|id| !self.uses_lease(*id)).expect("a free token");
+        let lease = (0..).map(LeaseId).find(|id| !self.uses_lease(*id)).expect("a free token");
         let task = match work {
             Work::Send => {
-                return Job::Committing(Input::Begin {
-                    lease,
-                    replay: scenario.declares(),
-                    account_held_until: None,
-                });
+                return Job::Committing(Input::Begin(Begin { lease, replay: scenario.declares() }));
             }
             Work::Resume => return Job::Committing(Input::BeginResume { lease }),
-            Work::Poll => task_number(self.op.seller_task_id.as_ref()),
-            Work::GetTask => task_number(self.op.continuation.as_ref().map(|task| &task.task_id)),
+            Work::Poll => task_number(self.op.seller_task_id.as_deref()),
+            Work::GetTask => task_number(self.op.continuation.as_ref().map(|task| task.task_id.as_str())),
             Work::ReadBack => 0,
+            Work::Stop => unreachable!("nobody asks for a stop"),
         };
-        Job::Asking { work, task, epoch: self.op.epoch }
+        Job::Asking { work, task, epoch: self.op.agenda.epoch }
     }
 
-    fn uses_lease(&self, id: u64) -> bool {
+    fn uses_lease(&self, id: LeaseId) -> bool {
         let carries_it = |process: &Process| match &process.job {
-            Job::Committing(Input::Begin { lease, .. } | Input::BeginResume { lease }) => *lease == id,
+            Job::Committing(Input::Begin(Begin { lease, .. }) | Input::BeginResume { lease }) => *lease == id,
             Job::Committing(Input::Observed(Observation { channel, .. }))
             | Job::Sending(Request { reply_to: channel, .. }) => *channel == Channel::Resume { lease: id },
             _ => false,
         };
-        self.op.lease.is_some_and(|lease| lease.id == id) || self.processes.iter().any(carries_it)
+        self.op.lease().is_some_and(|lease| lease.id == id) || self.processes.iter().any(carries_it)
     }
 
     fn run(&mut self, job: Job, scenario: &Scenario) -> Job {
@@ -281,8 +279,8 @@ impl World {
             Job::Sending(request) => Job::Committing(Input::Observed(self.arrive(request, None, scenario))),
             Job::Asking { work: Work::ReadBack, epoch, .. } => {
                 let finding =
-                    if scenario.can_be_read_back { self.seller.list_buys() } else { Finding::Failed };
-                Job::Committing(Input::ReadBack { epoch, finding })
+                    if scenario.can_be_read_back { self.seller.list_buys() } else { Finding::Impossible };
+                Job::Committing(Input::ReadBack(Readback { epoch, began_at: NOW, finding }))
             }
             Job::Asking { work, task, epoch } => Job::Committing(Input::Observed(self.seller.look_up(
                 scenario.style,
@@ -297,7 +295,7 @@ impl World {
     }
 
     fn permitted_request(&mut self) -> Request {
-        let lease = self.op.lease.expect("a permit comes with a lease");
+        let lease = self.op.lease().expect("a permit comes with a lease");
         let (reply_to, answer) = match lease.purpose {
             Purpose::Attempt(attempt) => {
                 self.record.sent_too_late |= self.op.send_before <= NOW;
@@ -362,11 +360,11 @@ impl World {
                 silent(request.reply_to, Silence::Lost)
             }
             (Fault::Seller(_, mishap), Job::Sending(request)) => {
-                self.processes[index].is_spared = mishap.books();
+                self.processes[index].is_spared = mishap.books() && !scenario.can_be_read_back;
                 Job::Committing(Input::Observed(self.arrive(request, Some(mishap), scenario)))
             }
             (Fault::CutOff(_), Job::Asking { work: Work::ReadBack, epoch, .. }) => {
-                Job::Committing(Input::ReadBack { epoch, finding: Finding::Failed })
+                Job::Committing(Input::ReadBack(Readback { epoch, began_at: NOW, finding: Finding::Failed }))
             }
             (Fault::CutOff(_), Job::Asking { work, epoch, .. }) => silent(asked(work, epoch), Silence::Lost),
             (fault, job) => unreachable!("{fault:?} is not offered during {job:?}"),
@@ -378,6 +376,9 @@ impl World {
         self.seller.tick();
         self.strays.retain_mut(|request| !std::mem::replace(&mut request.is_late, true));
         for process in &mut self.processes {
+            if let Job::Committing(Input::ReadBack(readback)) = &mut process.job {
+                readback.began_at = in_ticks(-1);
+            }
             if let Job::Sending(request) = &mut process.job
                 && std::mem::replace(&mut request.is_late, true)
             {
@@ -389,24 +390,28 @@ impl World {
 
     /// The store makes decisions serial, so each is one step.
     fn commit(&mut self, input: &Input, scenario: &Scenario) -> Verdict {
-        let decision = decide(&self.op, input, &scenario.policy(), NOW);
+        let decision = decide(&self.op, &Around::default(), input, &scenario.policy(), NOW);
         let (record, before, next) = (&mut self.record, &self.op, &decision.next);
-        for event in &decision.events {
+        for event in &decision.effects.events {
             record.settlement_events += u8::from(*event == EventKind::Settled);
             record.dispute_published |= *event == EventKind::Disputed;
         }
         record.winner_changed |= before.is_settled() && winner(before) != winner(next);
-        let question = |op: &Operation| op.pause.as_ref()?.question.as_ref()?.parse::<usize>().ok();
+        let question = |op: &Operation| op.pause()?.question.as_ref()?.parse::<usize>().ok();
         let asks_again = next.pauses > before.pauses && question(next) != Some(before.pauses as usize);
         let is_unsure = |op: &Operation| {
-            matches!(op.state, State::Staged | State::Dispatching | State::DispatchUncertain)
+            matches!(op.state(), State::Staged | State::Dispatching | State::DispatchUncertain)
         };
         record.went_backwards |= asks_again || (is_unsure(next) && !is_unsure(before));
         let named = match input {
-            Input::Observed(Observation { channel: Channel::Push, .. }) => &[],
-            Input::Observed(Observation { word: Word::Completed(it), .. }) => it.media_buy_id.as_slice(),
-            Input::ReadBack { finding: Finding::Found(buys), .. } => buys,
-            _ => &[],
+            Input::Observed(Observation { channel: Channel::Push, .. }) => Vec::new(),
+            Input::Observed(Observation { word: Word::Completed(it), .. }) => {
+                it.media_buy_id.iter().collect()
+            }
+            Input::ReadBack(Readback { finding: Finding::Found(buys), .. }) => {
+                buys.iter().map(|it| &it.0).collect()
+            }
+            _ => Vec::new(),
         };
         for number in named.iter().filter_map(|buy| buy.strip_prefix("buy-")?.parse::<u8>().ok()) {
             record.buys_heard_of |= 1 << number;
@@ -419,14 +424,14 @@ impl World {
     /// Merges states that no later step can tell apart.
     fn normalize(&mut self) {
         // Every wait is under a tick, so only whether there has been a try matters.
-        (self.op.tries, self.op.idle_entries) = (self.op.tries.min(1), 0);
-        let current = std::mem::replace(&mut self.op.epoch, 1);
+        (self.op.agenda.tries, self.op.agenda.idle_entries) = (self.op.agenda.tries.min(1), 0);
+        let current = std::mem::replace(&mut self.op.agenda.epoch, 1);
         for process in &mut self.processes {
             match &mut process.job {
                 Job::Idle => *process = Process::default(),
                 Job::Asking { epoch, .. }
                 | Job::Committing(
-                    Input::ReadBack { epoch, .. }
+                    Input::ReadBack(Readback { epoch, .. })
                     | Input::Observed(Observation {
                         channel: Channel::Poll { epoch } | Channel::GetTask { epoch },
                         ..
@@ -455,5 +460,5 @@ fn asked(work: Work, epoch: u32) -> Channel {
 }
 
 fn winner(op: &Operation) -> impl PartialEq {
-    (op.state, op.settlement.as_ref().map(|it| (it.source, it.fingerprint, &it.media_buy_id)))
+    (op.state(), op.settlement().map(|it| (it.source, it.fingerprint, &it.media_buy_id)))
 }

@@ -2,7 +2,10 @@
 
 use adcp_ledger_core::{
     protocol::{AdcpError, TaskStatus},
-    rules::machine::{Channel, Commitment, Digest, Finding, Native, Observation, State, Word},
+    rules::{
+        ids::{Digest, MediaBuyId},
+        machine::{Channel, Commitment, Finding, Native, Observation, Standing, State, Word},
+    },
 };
 
 /// For how many ticks the seller remembers a key.
@@ -85,8 +88,8 @@ pub struct Seller {
     tasks: Vec<Vec<Status>>,
 }
 
-pub fn buy_id(number: u8) -> String {
-    format!("buy-{number}")
+pub fn buy_id(number: u8) -> MediaBuyId {
+    format!("buy-{number}").into()
 }
 
 impl Seller {
@@ -184,8 +187,8 @@ impl Seller {
 
     pub fn list_buys(&self) -> Finding {
         match self.buys {
-            0 => Finding::Miss { lead: None },
-            buys => Finding::Found((1..=buys).map(buy_id).collect()),
+            0 => Finding::Nothing,
+            buys => Finding::Found((1..=buys).map(|buy| (buy_id(buy), Standing::Bought)).collect()),
         }
     }
 
@@ -215,13 +218,13 @@ impl Seller {
             Status::Failed(mishap) => (mishap.word(), TaskStatus::Failed),
         };
         let native = matches!(style, Style::Native { .. }).then(|| Native {
-            task_id: task.to_string(),
+            task_id: task.to_string().into(),
             context_id: Some("context".into()),
             state,
             revision: Some(revision as u64),
             status: Digest([revision as u8 + 1; 32]),
         });
-        let task_id = (style == Style::Task).then(|| task.to_string());
+        let task_id = (style == Style::Task).then(|| task.to_string().into());
         Observation { task_id, native, ..Observation::new(to, word) }
     }
 }
