@@ -5,7 +5,7 @@ use std::{
     pin::Pin,
     sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use http_body::{Body, Frame, SizeHint};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 
-use super::{EventStream, extract, redact};
+use super::{EventStream, deadline::Deadline, extract, redact};
 use crate::{
     AdcpError, Failure, Reply,
     budget::{self, PARSED, Party, REPLIES, Room},
@@ -45,7 +45,7 @@ pub(super) struct Exchange<'a> {
     /// A notification has none.
     pub id: Option<&'a str>,
     pub timeout: Duration,
-    pub deadline: Option<Instant>,
+    pub deadline: Option<Deadline>,
     /// What the headers carry, to be hidden if the seller echoes it.
     pub secrets: &'a [Arc<str>],
     /// Makes the GET that resumes a broken event stream.
@@ -260,7 +260,7 @@ impl Exchange<'_> {
 struct Gate {
     body: Arc<Mutex<Option<Bytes>>>,
     length: usize,
-    deadline: Option<Instant>,
+    deadline: Option<Deadline>,
 }
 
 impl Gate {
@@ -269,7 +269,7 @@ impl Gate {
     }
 
     fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.deadline.is_some_and(Deadline::has_passed)
     }
 }
 

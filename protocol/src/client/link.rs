@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, atomic::AtomicBool},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use http::{HeaderMap, HeaderValue};
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     Credential, Endpoint, REFRESH_AFTER, Write,
     cached::Cached,
+    deadline::Deadline,
     exchange::{self, Answer, Exchange, METHOD_NOT_FOUND, SESSION_HEADER},
     reads::Wording,
     request::Request,
@@ -45,7 +46,7 @@ pub(super) struct Link {
 #[derive(Default)]
 pub(super) struct Extras {
     headers: HeaderMap,
-    deadline: Option<Instant>,
+    deadline: Option<Deadline>,
 }
 
 impl Link {
@@ -78,6 +79,7 @@ impl Link {
     }
 
     pub async fn write(&self, write: Write<'_>) -> Result<Reply, Failure> {
+        let deadline = Deadline::at(write.deadline);
         let prepared = tokio::time::timeout_at(write.deadline.into(), self.prepare()).await;
         let (capabilities, token, route) = prepared.map_err(|_| exchange::too_late())??;
         if write.continues.is_some() && route.card.is_none() {
@@ -94,8 +96,7 @@ impl Link {
         if let Some(Ok(traceparent)) = write.traceparent.map(HeaderValue::from_str) {
             headers.insert("traceparent", traceparent);
         }
-        let answer =
-            self.send(&token, &route, request, Extras { headers, deadline: Some(write.deadline) }).await;
+        let answer = self.send(&token, &route, request, Extras { headers, deadline: Some(deadline) }).await;
         if matches!(answer, Err(Failure::Unauthenticated(_))) {
             // The seller may have changed what it wants signed.
             self.capabilities.forget(&capabilities);

@@ -8,6 +8,7 @@ pub mod extract;
 mod books;
 mod cached;
 mod card;
+mod deadline;
 mod endpoint;
 mod event_stream;
 mod exchange;
@@ -31,6 +32,7 @@ use serde_json::Value;
 
 pub use self::{
     books::{BuyPage, BuyQuery},
+    deadline::Moment,
     endpoint::{AuthHeader, Credential, Endpoint, OAuth, Transport},
     event_stream::{EventStream, EventTooLarge},
     exchange::retry_after,
