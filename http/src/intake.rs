@@ -42,10 +42,9 @@ pub struct Intake {
 
 /// A whole body, with room to parse it and work on it. Drop this once that is done, and before any long wait.
 pub struct Received {
-    /// The exact bytes.
+    /// The exact bytes, which keep their own room.
     pub body: Bytes,
     parsing: Mutex<Room>,
-    _arrived: Room,
     _place: OwnedSemaphorePermit,
 }
 
@@ -117,9 +116,8 @@ impl Intake {
         }
         let room = timeout(WAIT_TO_PARSE, PARSED.take(party, budget::cost(body.len(), weight))).await;
         Ok(Received {
-            body,
+            body: arrived.keep_with(body),
             parsing: room.map_err(|_| Rejection::Busy)?.into(),
-            _arrived: arrived,
             _place: place,
         })
     }
