@@ -1,7 +1,17 @@
-.PHONY: demo test lint bench chaos planted postgres
+.PHONY: demo dist test lint bench chaos planted postgres
 
 demo: postgres
 	cargo run --locked -- demo
+
+# An archive, a wheel and an npm package, in dist/. It needs Python 3.9, for a linker that can aim at an old Linux.
+DIST_VENV = target/dist-venv
+dist: $(DIST_VENV)/requirements.txt
+	$(DIST_VENV)/bin/python scripts/dist.py
+
+$(DIST_VENV)/requirements.txt: scripts/dist-requirements.txt
+	python3 -m venv $(DIST_VENV)
+	$(DIST_VENV)/bin/pip install --quiet --requirement $<
+	cp $< $@
 
 test: postgres
 	cargo test --locked --workspace -- $(ARGS)

@@ -17,6 +17,7 @@ mod examples;
 mod field_cases;
 mod first_format;
 mod gateway;
+mod kubernetes;
 mod ledger_keys;
 mod limits;
 mod media_buys;
