@@ -52,6 +52,11 @@ impl Wait {
     /// No stay.
     pub const NONE: Self = Self { wait: None };
 
+    /// This stay, or if none was asked for, `default`.
+    pub fn or(self, default: Duration) -> Self {
+        Self { wait: self.wait.or(Some(default)) }
+    }
+
     /// The time to stay, unless that is none.
     pub fn patience(self) -> Option<Duration> {
         self.wait.filter(|patience| !patience.is_zero())

@@ -28,7 +28,7 @@ pub const HELP: &str = "Exit codes:
   5  No such operation, or not allowed
   6  The database is down or not migrated; the command is safe to repeat
   7  The write did not happen: failed, rejected or canceled
-  8  Not settled when --wait ended, or a person is needed";
+  8  Not settled when --wait ended, a person is needed, or the books do not agree";
 
 impl Exit {
     /// The code for an error.
@@ -39,6 +39,7 @@ impl Exit {
             Error::Drift(_)
             | Error::NaturalKeyHeld { .. }
             | Error::IdempotencyKeyTaken
+            | Error::StillFrozen(_)
             | Error::LimitExceeded(_)
             | Error::Conflict { .. } => Self::Conflict,
             Error::NotFound | Error::Forbidden(_) => Self::Denied,

@@ -59,7 +59,7 @@ pub struct Session {
     /// The principal of commands that need an operator.
     operator: Principal,
     tenant: Option<String>,
-    _database: Database,
+    database: Database,
 }
 
 impl Session {
@@ -83,7 +83,7 @@ impl Session {
             database.feed_streams(&config).await;
         }
         let (ledger, tenant) = (database.ledger.clone(), global.tenant.clone());
-        Ok(Self { config, ledger, principal, operator, tenant, _database: database })
+        Ok(Self { config, ledger, principal, operator, tenant, database })
     }
 
     /// The principal, acting for one tenant.
@@ -102,6 +102,16 @@ impl Session {
             return Err(Error::Config(format!("{id} acts for several tenants: choose one with --tenant")));
         }
         principal.caller(self.tenant.as_deref())
+    }
+
+    /// The principal of commands that need an operator.
+    pub fn operator_principal(&self) -> &Principal {
+        &self.operator
+    }
+
+    /// The configured principals and sellers.
+    pub fn directory(&self) -> &Directory {
+        &self.database.directory
     }
 
     /// The tenants that a listing covers: the one that was named, or all of the principal's.

@@ -114,3 +114,11 @@ groups:
         annotations:
           summary: "Writes to {{ $labels.seller }} are slow"
           description: A write that outlasts the seller's `timeout` is in doubt until it is replayed or read back.
+
+      - alert: AdcpLedgerFrozen
+        expr: max(adcp_ledger_freezes) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Writes have been frozen for an hour
+          description: "`adcp-ledger doctor` says by whom and why. A write that is frozen past its `send_before` is canceled."

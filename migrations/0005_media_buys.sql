@@ -81,6 +81,35 @@ begin
 end
 $$;
 
+-- The same outside any operation's commit.
+create function amend_media_buys(buys buy_write[]) returns void
+language plpgsql
+set search_path from current
+set enable_seqscan = off
+as $$
+begin
+    perform commit_synchronously(), write_media_buys(buys, '{}', now());
+end
+$$;
+
+-- Commits a seller's notice about a buy, with its event, unless its replay key has been used. Says whether it did.
+create function record_notice(buys buy_write[], events new_event[], replay_key uuid, scope uuid, expires_at timestamptz)
+returns boolean
+language plpgsql
+set search_path from current
+as $$
+begin
+    insert into replay_keys (id, body, expires_at) values (replay_key, replay_key, record_notice.expires_at)
+    on conflict do nothing;
+    if not found then
+        return false;
+    end if;
+    insert into replay_key_tallies (scope, is_nonce, expires_at, n) values (record_notice.scope, false, record_notice.expires_at, 1);
+    perform add_events(events), amend_media_buys(buys);
+    return true;
+end
+$$;
+
 -- Every tenant's rows for some of a seller's ids.
 create function read_media_buys(of_seller text, ids text[]) returns setof media_buys
 language plpgsql stable

@@ -91,6 +91,7 @@ impl From<Error> for Problem {
             Error::Drift(_)
             | Error::NaturalKeyHeld { .. }
             | Error::IdempotencyKeyTaken
+            | Error::StillFrozen(_)
             | Error::LimitExceeded(_)
             | Error::Conflict { .. } => StatusCode::CONFLICT,
             Error::Unavailable(_)

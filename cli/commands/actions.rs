@@ -80,19 +80,25 @@ pub struct Resolve {
     /// What you found out
     #[arg(long)]
     outcome: Finding,
-    /// The media buy of a completed purchase
+    /// The media buy of a completed purchase, or with `reviewed` a buy that stands
     #[arg(long, value_name = "ID")]
     media_buy_id: Option<String>,
     /// How you know, for the history
     #[arg(long, value_name = "TEXT")]
     note: String,
+    /// With `reviewed`, the dispute's evidence as `show` printed it. It is refused if the seller has said more since
+    #[arg(long, value_name = "ID")]
+    evidence: Option<String>,
+    /// Free the natural key of a purchase without effect, although the seller has named a buy for it
+    #[arg(long)]
+    free_natural_key: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Finding {
     /// The write happened
     Completed,
-    /// The write did not happen; a purchase gives up its natural key
+    /// The write did not happen; a purchase gives up its natural key, unless the seller has named a buy
     Failed,
     /// The dispute has been dealt with
     Reviewed,
@@ -205,6 +211,7 @@ impl Resolve {
         let (caller, buy) = (session.operator()?, self.media_buy_id.as_deref());
         let mut review = adcp_ledger_core::Review::new(outcome, &self.note);
         review.media_buy_id = buy.map(Into::into);
+        (review.evidence, review.free_natural_key) = (self.evidence, Some(self.free_natural_key));
         out.operation(&session.ledger.resolve(&caller, &self.id, review).await?)?;
         Ok(Exit::Success)
     }

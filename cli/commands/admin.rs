@@ -7,7 +7,7 @@ use crate::{
     args::Global,
     config::{Config, Keys},
     exit::Exit,
-    output::{Output, count},
+    output::{Output, count, note},
     session::Database,
 };
 
@@ -71,13 +71,32 @@ pub async fn forget(global: &Global, out: &Output, is_confirmed: bool) -> anyhow
     Ok(Exit::Success)
 }
 
+const AFTER_A_RESTORE: &str = "
+Next:
+
+  adcp-ledger serve                        # reads back what was open at the backup
+  adcp-ledger reconcile                    # shows what still differs; --adopt takes it in
+  adcp-ledger thaw                         # lets writes go again
+  adcp-ledger list --state needs-review    # unsent at the backup: dispatch or cancel each";
+
 pub async fn restored(global: &Global, out: &Output) -> anyhow::Result<Exit> {
     let database = Database::open(&Config::load(&global.config)?, Keys::Needed, None).await?;
     let open = database.ledger.admin().restored().await?;
+    // The freeze is what makes it safe, and `thaw` looks again, so a seller that is down is no failure here.
+    let (adopted, has_read_all) =
+        super::reconcile::adopt_lost_buys(global, out).await.unwrap_or_else(|error| {
+            note(format_args!("The sellers' books were not compared: {error}"));
+            (0, false)
+        });
     let sentence = format!(
-        "Went through {}: any that was unsent now counts as possibly sent. The ledger can be started.",
-        count(open, "open operation")
+        "Every tenant is frozen. Went through {}, and adopted {} from after the backup.{}",
+        count(open, "open operation"),
+        count(adopted, "media buy"),
+        if has_read_all { "" } else { " Some books could not be read." }
     );
-    out.either(&json!({ "open_operations": open }), sentence)?;
+    out.either(&json!({"open_operations": open, "adopted": adopted, "all_read": has_read_all}), sentence)?;
+    if !out.json {
+        out.line(AFTER_A_RESTORE)?;
+    }
     Ok(Exit::Success)
 }

@@ -1,9 +1,12 @@
-//! `media-buys`.
+//! `media-buys` and `stop`.
+
+use std::time::Duration;
 
 use adcp_ledger_core::{Decimal, Error, MediaBuy, Money, Totals};
 
+use super::actions::conclude;
 use crate::{
-    args::Global,
+    args::{Global, Wait},
     exit::Exit,
     output::{Cell, Output, Paging, Row, Style, Table, note, state_style, time},
     session::Session,
@@ -22,6 +25,54 @@ pub struct MediaBuys {
     status: Option<String>,
     #[command(flatten)]
     paging: Paging,
+}
+
+/// How long `stop` stays unless it is told. A stop that meets a newer revision needs a second try.
+const STOP_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Stop {
+    /// The media buy, or the operation that is buying it
+    id: String,
+    /// Its seller
+    #[arg(long, value_name = "ID")]
+    seller: String,
+    /// Cancel it for good, instead of pausing it
+    #[arg(long)]
+    cancel: bool,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+impl Stop {
+    pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
+        use adcp_ledger_core::Stop::{Cancel, Pause};
+
+        let session = Session::open_for_calls(global).await?;
+        let (caller, ledger) = (session.caller()?, &session.ledger);
+        session.config.check_credential_of(&caller.tenant, &self.seller)?;
+        let stop = if self.cancel { Cancel } else { Pause };
+        let operation = match ledger.stop(&caller, &self.seller, &self.id, stop, Duration::ZERO).await {
+            Err(Error::NotFound) if !out.json => {
+                note("error: no such media buy or purchase at that seller");
+                return Ok(Exit::Denied);
+            }
+            stopped => stopped?,
+        };
+        if operation.id == self.id {
+            out.operation(&operation)?;
+            if !operation.settled && !out.json {
+                note("");
+                note(
+                    "The purchase is still open. `adcp-ledger serve` stops its buy as soon as there is one.",
+                );
+            }
+            return Ok(Exit::Success);
+        }
+        ledger.drain().await;
+        let (operation, wait) = (ledger.get(&caller, &operation.id).await?, self.wait.or(STOP_PATIENCE));
+        conclude(out, &session.see_through(&caller, operation, wait).await?, wait)
+    }
 }
 
 impl MediaBuys {

@@ -5,11 +5,13 @@ mod admin;
 mod bulk;
 mod demo;
 mod doctor;
+mod freezes;
 mod init;
 mod listing;
 mod media_buys;
 mod money;
 mod outbox;
+mod reconcile;
 mod sandbox;
 mod serve;
 mod submit;
@@ -73,12 +75,20 @@ pub enum Command {
     Limits,
     /// Report what was committed and spent, by tenant, seller, account and currency
     Report(money::Report),
+    /// Pause or cancel a media buy, ahead of every queue, limit and freeze
+    Stop(media_buys::Stop),
+    /// Hold back a tenant's writes on every replica. Stops still go
+    Freeze(freezes::Freeze),
+    /// Let them go again
+    Thaw(freezes::Thaw),
+    /// Compare each seller's media buys with the ledger's
+    Reconcile(reconcile::Reconcile),
     /// Check the configuration, the database, each seller and the ledger's invariants
     Doctor(doctor::Doctor),
     /// Our public signing keys, and ledger key rotation
     #[command(subcommand)]
     Keys(KeysCommand),
-    /// After a restore from backup, and before anything else runs: doubt every unsent operation
+    /// After a restore from backup, and before anything else runs: freeze, and adopt what was bought since
     Restored,
     /// Run a scriptable seller that acts out faults by name
     Sandbox(sandbox::Sandbox),
@@ -124,6 +134,10 @@ pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Res
         Command::MediaBuys(media_buys) => media_buys.run(global, out).await,
         Command::Limits => money::limits(global, out).await,
         Command::Report(report) => report.run(global, out).await,
+        Command::Stop(stop) => stop.run(global, out).await,
+        Command::Freeze(freeze) => freeze.run(global, out).await,
+        Command::Thaw(thaw) => thaw.run(global, out).await,
+        Command::Reconcile(reconcile) => reconcile.run(global, out).await,
         Command::Doctor(doctor) => doctor.run(global, out).await,
         Command::Keys(KeysCommand::Jwks) => admin::jwks(global, out),
         Command::Keys(KeysCommand::Reseal) => admin::reseal(global, out).await,

@@ -39,6 +39,9 @@ pub struct Submit {
     /// The completed purchase that holds the natural key, to buy again under it on purpose
     #[arg(long, value_name = "ID", group = "one")]
     after: Option<String>,
+    /// The media buy that an accept_proposal amends or cancels
+    #[arg(long, value_name = "ID", group = "one")]
+    media_buy_id: Option<String>,
     /// Send nothing after this time, such as 2030-01-31T17:00:00Z [default: a day on]
     #[arg(long, value_name = "TIME", group = "one")]
     send_before: Option<Timestamp>,
@@ -63,6 +66,7 @@ impl Submit {
         new.tool = self.tool;
         new.hold = self.hold;
         new.after = self.after;
+        new.media_buy_id = self.media_buy_id;
         new.send_before = self.send_before;
         new.recovery_key = input::secret(self.recovery_key_file.as_deref())?;
         new.adopt = self.adopt_task.map(Adopt::SellerTaskId).or(self.adopt_media_buy.map(Adopt::MediaBuyId));

@@ -33,7 +33,9 @@ impl Output {
         table.field("state", Some(Cell::styled(state_style(&op.state), &op.state)));
         let dispute = "the seller has contradicted this outcome: read its history, then resolve it";
         table.field("disputed", op.disputed.then(|| Cell::styled(Style::Yellow, dispute)));
+        table.field("evidence", op.dispute_evidence.as_ref());
         table.field("reason", op.reason.as_ref());
+        table.field("waits for", op.waiting_for.as_ref());
         table.field("media buy", op.media_buy_id.as_ref());
         table.field("other buys", Some(op.other_media_buy_ids.join(", ")).filter(|ids| !ids.is_empty()));
         let error = op.error.as_ref().map(|error| format!("{}  {}", error.code(), error.message()));

@@ -47,6 +47,9 @@ pub enum Error {
         /// Why not.
         why: &'static str,
     },
+    /// A restore's freeze cannot safely be lifted yet.
+    #[error("nothing was thawed: {0}")]
+    StillFrozen(String),
     /// The database or the authorizer cannot be reached. A write may have been committed: repeat the call, which is safe.
     #[error("unavailable: {0}")]
     Unavailable(String),
@@ -115,6 +118,7 @@ impl Error {
             Self::NotFound => "not_found",
             Self::Forbidden(_) => "forbidden",
             Self::Conflict { .. } => "conflict",
+            Self::StillFrozen(_) => "still_frozen",
             Self::Unavailable(_) | Self::Contended(_) | Self::Database(_) => "unavailable",
             Self::NotMigrated => "not_migrated",
             Self::Unreadable(_) => "unreadable",

@@ -53,6 +53,7 @@ pub use self::{
     admin::Admin,
     admin::doctor::{Finding, Health},
     admin::prune::Chore,
+    admin::reconcile::{Adoption, Difference, Reconcile, Reconciled, UnreadAccount},
     admin::upgrade::Progress,
     error::{Error, Existing},
     events::{
@@ -60,7 +61,7 @@ pub use self::{
         Events, OutboxFilter, OutboxItem, Subscription,
     },
     ledger::{CallbackLimits, Ledger, Options},
-    media_buys::{MediaBuy, MediaBuyPage, MediaBuyWrite, PackageBudget, WatchBatch},
+    media_buys::{MediaBuy, MediaBuyPage, MediaBuyWrite, PackageBudget},
     money::{Allowance, Finances, LimitUsage, Report, ReportItem},
     operations::actions::{Outcome, Review},
     operations::callbacks::{Receipt, Route},
@@ -91,6 +92,7 @@ pub use self::{
 #[doc(hidden)]
 pub use self::{
     events::EventQueue,
+    media_buys::WatchBatch,
     operations::work::{Due, Plumbing},
     store::outbox::QueueName,
 };

@@ -24,6 +24,7 @@ mod media_buys;
 mod official_seller;
 mod outages;
 mod previous_release;
+mod reconcile;
 mod recovery;
 mod retention;
 mod schemathesis;

@@ -1,12 +1,14 @@
 //! A media buy's record: its terms, its lifetime totals, its events and its writes.
 
-use adcp_ledger_core::{Decimal, NewOperation, State, Totals};
+use std::time::Duration;
+
+use adcp_ledger_core::{Decimal, NewOperation, State, Tenants, Totals};
 use adcp_ledger_sandbox::{DeliveryDefault, SellerOptions, samples};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
-    support::{SELLER, Setup, World},
+    support::{SELLER, Setup, World, world::principals},
     watches::{bought, media_buy, round},
 };
 
@@ -119,4 +121,31 @@ async fn the_command_shows_a_buy_with_its_writes() {
     deployment.run(&show).await.succeeds().says("1,000.00 USD").says("buy_products");
     let buy = deployment.run(&[&show[..], &["--json"]].concat()).await.succeeds().json();
     assert_eq!(json!([buy["budget"], buy["revision"], buy["writes"][0]["id"]]), json!([1000, 1, "sync-1"]));
+}
+
+#[tokio::test]
+async fn an_impairment_notice_is_published_once_however_late_it_comes() {
+    let setup = Setup::default().slow_polls().without_worker();
+    let world = setup.options(|options| options.callbacks.horizon = Duration::ZERO).start().await;
+    let id = bought(&world, "sync-1").await;
+    let notice = world.sandbox.impair(&id).unwrap();
+    for _ in 0..2 {
+        assert_eq!(world.sandbox.send(&notice).await.unwrap(), 200);
+    }
+    assert_eq!(media_buy(&world, &id).await.health.as_deref(), Some("impaired"));
+    round(&world).await;
+    assert_eq!(published(&world, &id).await, ["impairment", "health_changed"]);
+    assert!(world.events(&id, "impairment").await[0]["data"]["impairment"]["impairment_id"].is_string());
+    assert!(!world.get("sync-1").await.disputed);
+}
+
+#[tokio::test]
+async fn a_buy_is_still_watched_when_the_principal_that_bought_it_is_gone() {
+    let world = quiet(|_| {}).await;
+    let id = bought(&world, "sync-1").await;
+    let others = principals().into_iter().filter(|principal| principal.id != "buyer").collect();
+    world.directory.replace(others, vec![(Tenants::All, world.seller.clone())]).unwrap();
+    world.sandbox.set_delivery(&id, 12.0, 100).unwrap();
+    round(&world).await;
+    assert_eq!(media_buy(&world, &id).await.spend, Some(12.0));
 }

@@ -34,8 +34,8 @@ async fn changes(world: &World, id: &str) -> Value {
 pub async fn round(world: &World) -> Vec<usize> {
     world.sql("update @.media_buys set due_at = now() where due_at is not null").await;
     let mut sizes = Vec::new();
-    for batch in world.ledger.due_watches(TENANT, SELLER).await.unwrap() {
-        world.ledger.check_watches(&batch).await.unwrap();
+    for batch in world.ledger.work().due_watches(TENANT, SELLER).await.unwrap() {
+        world.ledger.work().check_watches(&batch).await.unwrap();
         sizes.push(batch.size());
     }
     sizes.sort_unstable();

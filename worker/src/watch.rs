@@ -30,7 +30,7 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             ticks.tick().await;
             Some((
-                trouble.or_default("look for due watches", ledger.sellers_with_watches().await),
+                trouble.or_default("look for due watches", ledger.work().sellers_with_watches().await),
                 (ticks, trouble),
             ))
         });
@@ -57,13 +57,13 @@ async fn take_turn(
     (tenant, seller): &(String, String),
     next_start: &Mutex<Instant>,
 ) -> Result<(), Error> {
-    let (batches, started) = (ledger.due_watches(tenant, seller).await?, Instant::now());
+    let (batches, started) = (ledger.work().due_watches(tenant, seller).await?, Instant::now());
     let check = |batch: WatchBatch| async move {
         let mut gate = next_start.lock().await;
         sleep_until(*gate).await;
         *gate = Instant::now() + PER_BATCH + PER_WATCH * batch.size() as u32;
         drop(gate);
-        ledger.check_watches(&batch).await
+        ledger.work().check_watches(&batch).await
     };
     let (mut batches, mut checks) = (batches.into_iter(), FuturesUnordered::new());
     loop {

@@ -3,6 +3,7 @@
 pub(crate) mod events;
 pub(crate) mod monitoring;
 
+mod freezes;
 mod media_buys;
 mod money;
 mod operations;
@@ -17,5 +18,6 @@ pub(crate) fn v1() -> OpenApiRouter<App> {
         .merge(operations::routes())
         .merge(events::routes())
         .merge(media_buys::routes())
+        .merge(freezes::routes())
         .merge(money::routes())
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use adcp_ledger_core::{Ledger, Overview, Tenants};
+use adcp_ledger_core::{Error, Ledger, Overview, Tenants};
 use axum::{
     Router,
     extract::State,
@@ -82,8 +82,11 @@ impl Monitor {
         if let Some((_, text)) = cached.as_ref().filter(|(read_at, _)| read_at.elapsed() < GAUGE_LIFETIME) {
             return text.clone();
         }
-        let overview =
-            tokio::time::timeout(DATABASE_PATIENCE, self.ledger.queries().overview(&Tenants::All)).await;
+        let queries = self.ledger.queries();
+        let read = async {
+            Ok::<_, Error>((queries.overview(&Tenants::All).await?, queries.freezes(&Tenants::All).await?))
+        };
+        let overview = tokio::time::timeout(DATABASE_PATIENCE, read).await;
         let overview = overview
             .ok()
             .and_then(|read| read.inspect_err(|error| tracing::warn!(%error, "cannot read the gauges")).ok());
@@ -93,8 +96,9 @@ impl Monitor {
             "Whether the gauges could be read from the database",
             overview.is_some().into(),
         );
-        if let Some(overview) = &overview {
+        if let Some((overview, freezes)) = &overview {
             gauges.describe(overview);
+            gauges.one("freezes", "Freezes in force", freezes.len() as u64);
         }
         let mut text = String::new();
         encode_registry(&mut text, &gauges.0).expect("writing to a string cannot fail");

@@ -193,6 +193,9 @@ impl Admin<'_> {
             let detail = format!("the keys of {} moved from {} to {}", moved.seller, moved.from, moved.to);
             Finding::warning("seller keys", detail, "Confirm the move with the seller.")
         }));
+        let freezes = self.ledger.queries().freezes(&Tenants::All).await?;
+        let remedy = "Once writes may go again, run `adcp-ledger thaw`.";
+        findings.extend(freezes.iter().map(|freeze| Finding::warning("freezes", freeze.to_string(), remedy)));
         if findings.is_empty() {
             findings.push(Finding::ok("backlog", "nothing is late, and nothing waits for review"));
         }

@@ -1,9 +1,12 @@
 //! Looking after a deployment.
 
+mod adopt;
 pub(crate) mod doctor;
 pub(crate) mod prune;
+pub(crate) mod reconcile;
 pub(crate) mod reseal;
 mod restore;
+mod thaw;
 pub(crate) mod upgrade;
 
 use crate::Ledger;

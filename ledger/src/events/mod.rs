@@ -39,6 +39,7 @@ pub const EVENT_TYPES: &[&str] = &[
     "adcp.media_buy.changed",
     "adcp.media_buy.budget_changed",
     "adcp.media_buy.health_changed",
+    "adcp.media_buy.impairment",
     "adcp.media_buy.overspent",
     "adcp.media_buy.ended",
     "adcp.limit.nearly_reached",

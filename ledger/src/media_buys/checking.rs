@@ -1,12 +1,11 @@
 //! One round for one account's due watches: claim, authorize, ask, and commit what changed with its events.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde::Serialize;
 use serde_json::Value;
-use tokio_postgres::types::Type;
 
 use super::{
     MediaBuy,
@@ -14,7 +13,7 @@ use super::{
     optional_number,
 };
 use crate::{
-    Error, Ledger,
+    Error, Ledger, Plumbing,
     events::render::CloudEvent,
     rules::json::to_json,
     rules::{
@@ -29,7 +28,6 @@ use crate::{
     store::{
         Event, Topic,
         media_buys::{BuyRow, Checked},
-        param,
     },
 };
 
@@ -111,16 +109,16 @@ impl Round {
     }
 }
 
-impl Ledger {
+impl Plumbing<'_> {
     /// Each tenant and seller that has a due watch, the longest waiting first.
     pub async fn sellers_with_watches(&self) -> Result<Vec<(String, String)>, Error> {
-        self.store.sellers_with_watches().await
+        self.ledger.store.sellers_with_watches().await
     }
 
     /// A seller's longest due watches, in batches by account.
     pub async fn due_watches(&self, tenant: &str, seller: &str) -> Result<Vec<WatchBatch>, Error> {
         let (mut batches, mut open) = (Vec::<WatchBatch>::new(), HashMap::new());
-        for row in self.store.due_watches(tenant, seller, LOOKAHEAD).await? {
+        for row in self.ledger.store.due_watches(tenant, seller, LOOKAHEAD).await? {
             let Binding { principal, accounts, names_account, transport, .. } = &row.binding;
             let place = open.entry(to_json(&(principal, accounts, names_account, row.endpoint, transport)));
             let place = place.or_insert(batches.len());
@@ -138,47 +136,51 @@ impl Ledger {
     pub async fn check_watches(&self, batch: &WatchBatch) -> Result<(), Error> {
         // The first one's binding stands for them all.
         let binding = &batch.0[0].binding;
-        let rows = self.store.lease_watches(&batch.0, self.lease, true).await?;
+        let rows = self.ledger.store.lease_watches(&batch.0, self.ledger.lease, true).await?;
         if rows.is_empty() {
             return Ok(());
         }
         crate::failpoint::crash("before-watch");
         let renew = async {
             loop {
-                tokio::time::sleep(self.lease / 3).await;
-                drop(self.store.lease_watches(&rows, self.lease, false).await);
+                tokio::time::sleep(self.ledger.lease / 3).await;
+                drop(self.ledger.store.lease_watches(&rows, self.ledger.lease, false).await);
             }
         };
-        let round =
-            tokio::select! { round = self.ask_round(binding, &rows) => round?, never = renew => never };
+        let round = tokio::select! { round = self.ledger.ask_round(binding, &rows) => round?, never = renew => never };
         crate::failpoint::crash("after-watch");
 
         let (now, poll_interval) =
-            (self.store.db.now().await?, self.gate.seller(binding).await.poll_interval);
+            (self.ledger.store.db.now().await?, self.ledger.gate.seller(binding).await.poll_interval);
         let phase = binding.account_digest().as_u64_pair().0;
         let currency =
-            self.gate.authorizer.timings(&binding.tenant, &binding.seller).and_then(|it| it.currency);
+            self.ledger.gate.authorizer.timings(&binding.tenant, &binding.seller).and_then(|it| it.currency);
         let check = |mut row: BuyRow| {
             let before = row.watch.facts.clone();
             let learned = round.tell(&mut row, now);
             let due_at = next_due(row.created_at, now, poll_interval, phase);
             row.due_at = (!learned.is_over).then_some(due_at.max(round.not_before.unwrap_or(now)));
-            let events =
-                learned.events.iter().map(|event| self.buy_event(*event, &row, &before, now)).collect();
+            let events = learned
+                .events
+                .iter()
+                .map(|event| self.ledger.buy_event(*event, &row, &before, now))
+                .collect();
             Checked { spend_growth: row.watch.take_spend_growth(currency), row, events }
         };
         let checks: Vec<_> = rows.into_iter().map(check).collect();
-        let recorded = self.store.record_watches(&checks, now + poll_interval).await?;
+        let recorded = self.ledger.store.record_watches(&checks, now + poll_interval).await?;
         let is_recorded = |check: &&Checked| recorded.iter().any(|id| **id == *check.row.media_buy_id);
         for event in checks.iter().filter(is_recorded).flat_map(|check| &check.events) {
-            self.metrics.event(event.kind.trim_start_matches("adcp."));
-            self.store.notifier.notify(Topic::Events);
+            self.ledger.metrics.event(event.kind.trim_start_matches("adcp."));
+            self.ledger.store.notifier.notify(Topic::Events);
         }
         Ok(())
     }
+}
 
+impl Ledger {
     async fn ask_round(&self, binding: &Binding, rows: &[BuyRow]) -> Result<Round, Error> {
-        let pass = match self.gate.enter(Visit::of(binding, Call::Follow)).await {
+        let pass = match self.gate.enter(Visit::of(binding, Call::Watch)).await {
             Ok(pass) => pass,
             Err(Closed::Unavailable(error)) => return Err(error),
             Err(Closed::Denied(denial)) => {
@@ -206,18 +208,12 @@ impl Ledger {
             _ => asker.delivery(&flights, self.store.db.now().await?).await,
         };
         let not_before = match delivered {
-            Answer::Unavailable(_, Some(wait)) => Some(self.hold_back(binding, wait).await?),
+            Answer::Unavailable(_, Some(wait)) => {
+                Some(self.store.back_off(binding.account_digest(), wait).await?)
+            }
             _ => None,
         };
         Ok(Round { listed, delivered, has_moved: !binding.is_at(&peer.seller), not_before })
-    }
-
-    async fn hold_back(&self, binding: &Binding, wait: Duration) -> Result<Timestamp, Error> {
-        let sql = "insert into @.backoffs as h (account, until) values ($1, now() + make_interval(secs => least($2, 3600)))
-                   on conflict (account) do update set until = greatest(h.until, excluded.until) returning until";
-        let (account, seconds) = (binding.account_digest(), wait.as_secs_f64());
-        Ok(self.store.db.query(sql, &[param(&account, Type::UUID), param(&seconds, Type::FLOAT8)]).await?[0]
-            .get(0))
     }
 
     fn buy_event(&self, event: BuyEvent, row: &BuyRow, before: &Facts, now: Timestamp) -> Event {

@@ -93,7 +93,7 @@ pub struct PackageBudget {
     pub budget: Decimal,
 }
 
-mod optional_number {
+pub(crate) mod optional_number {
     use serde::{Deserializer, Serializer};
 
     use super::*;
@@ -101,14 +101,14 @@ mod optional_number {
     #[derive(Serialize, Deserialize)]
     struct Number(#[serde(with = "number")] Decimal);
 
-    pub(super) fn serialize<S: Serializer>(
+    pub(crate) fn serialize<S: Serializer>(
         amount: &Option<Decimal>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         amount.map(Number).serialize(serializer)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Decimal>, D::Error> {
         Ok(Option::<Number>::deserialize(deserializer)?.map(|number| number.0))

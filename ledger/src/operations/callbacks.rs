@@ -19,7 +19,7 @@ use crate::{
         binding::Binding,
         ids::{CallbackId, short_digest},
         incoming::Incoming,
-        machine::{Channel, Input, Observation, Verdict, Word},
+        machine::{Channel, Input, Intent, Observation, Verdict, Word},
         parties::Callbacks,
         snapshot::Snapshot,
     },
@@ -63,6 +63,8 @@ pub enum Receipt {
 
 /// A callback that goes no further, with the reason that its operation will show.
 struct Stop(Receipt, &'static str);
+
+const ROUTE_CLOSED: Stop = Stop(Receipt::NotFound, "route_closed");
 
 impl From<Refusal> for Stop {
     fn from(refusal: Refusal) -> Self {
@@ -137,7 +139,9 @@ impl Ledger {
         let now = self.store.db.now().await?;
         let url = if is_push { binding.push_url(snapshot.key) } else { binding.callback_url(snapshot.key) };
         let is_open = snapshot.op.settlement().is_none_or(|winner| now < winner.at + self.limits.horizon);
-        let url = url.filter(|_| is_open).ok_or(Stop(Receipt::NotFound, "route_closed"))?;
+        let takes_notices =
+            !is_push && snapshot.op.intent == Intent::Purchase && snapshot.media_buy_id().is_some();
+        let url = url.filter(|_| is_open || takes_notices).ok_or(ROUTE_CLOSED)?;
         let peer =
             self.gate.authorize(Visit::of(&binding, Call::Follow)).await.map_err(|error| match error {
                 AccessError::Unavailable(why) => Stop::from(Error::Unavailable(why)),
@@ -175,6 +179,15 @@ impl Ledger {
         }
 
         let body_digest = short_digest(&[&json::canonical(&value)]);
+        if let Some(notice) = super::notice::in_body(&value).filter(|_| takes_notices) {
+            let (id, expires_at) =
+                (scoped(&binding, &["notice", &body_digest.to_string()]), now + self.limits.horizon);
+            let key = ReplayKey { id, body: Some(body_digest), scope, expires_at };
+            return Ok(self.take_notice(&snapshot, &peer.seller, (notice, &body), key).await?);
+        }
+        if !is_open {
+            return Err(ROUTE_CLOSED);
+        }
         let nonce = verified.nonce().map(|nonce| ReplayKey {
             id: scoped(&binding, &["nonce", &nonce.key_id, &nonce.value]),
             body: None,

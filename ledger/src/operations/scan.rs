@@ -90,7 +90,7 @@ impl Ledger {
 
         let ties = || seekers.iter().flat_map(|seeker| seeker.search.candidates());
         let open_purchases = match ties().any(|(tie, _)| tie == Tie::Terms) {
-            true => self.open_purchases(binding, peer).await?,
+            true => self.open_purchases(&binding.tenant, peer).await?,
             false => None,
         };
         let unmarked: HashSet<_> =
@@ -184,9 +184,13 @@ impl Ledger {
     }
 
     /// Every open purchase at the seller that may have been sent, on any account: some sellers list them all together.
-    async fn open_purchases(&self, binding: &Binding, peer: &Peer) -> Result<Option<Vec<Purchase>>, Error> {
-        let tenant = (!peer.seller.is_shared).then_some(binding.tenant.as_str());
-        let keys = self.store.sent_purchases(tenant, &binding.seller, MAX_RIVALS + 1).await?;
+    pub(crate) async fn open_purchases(
+        &self,
+        tenant: &str,
+        peer: &Peer,
+    ) -> Result<Option<Vec<Purchase>>, Error> {
+        let tenant = (!peer.seller.is_shared).then_some(tenant);
+        let keys = self.store.sent_purchases(tenant, &peer.seller.id, MAX_RIVALS + 1).await?;
         if keys.len() > MAX_RIVALS {
             return Ok(None);
         }

@@ -89,12 +89,11 @@ impl Facts {
 
     /// What one entry of `get_media_buys` shows.
     pub(crate) fn of_listing(buy: &Value) -> Self {
-        let health = buy["health"].as_str().filter(|health| matches!(*health, "ok" | "impaired"));
-        let has_impairments = !items(&buy["impairments"]).is_empty();
+        let implied = if items(&buy["impairments"]).is_empty() { "ok" } else { "impaired" };
         Self {
             status: known_status(&buy["status"]),
             // A seller leaves `health` out once it is `ok` again.
-            health: Some(health.unwrap_or(if has_impairments { "impaired" } else { "ok" }).into()),
+            health: known_health(&buy["health"]).or(Some(implied.into())),
             budget: Budget::listed(buy),
             ..Self::of_result(buy)
         }
@@ -143,6 +142,10 @@ impl Facts {
 pub(crate) fn known_status(status: &Value) -> Option<String> {
     let name = status.as_str().map(|name| if name == "pending" { "pending_start" } else { name })?;
     (LIVE.contains(&name) || OVER.contains(&name)).then(|| name.into())
+}
+
+pub(crate) fn known_health(health: &Value) -> Option<String> {
+    health.as_str().filter(|health| matches!(*health, "ok" | "impaired")).map(Into::into)
 }
 
 pub(crate) fn time(value: &Value) -> Option<Timestamp> {

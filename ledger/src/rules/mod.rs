@@ -1,5 +1,6 @@
 //! Everything that is decided. Nothing here reads a clock, a socket or a database.
 
+pub(crate) mod adoption;
 pub(crate) mod binding;
 pub(crate) mod derived_key;
 pub mod ids;

@@ -70,6 +70,11 @@ pub enum Adopt {
     MediaBuyId(String),
 }
 
+pub(crate) fn is_operation_id(id: &str) -> bool {
+    let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:~@+=".contains(&byte);
+    (1..=255).contains(&id.len()) && id.bytes().all(is_id_byte) && !matches!(id, "." | "..")
+}
+
 impl NewOperation {
     /// A `buy_products` with the defaults.
     pub fn new(seller: impl Into<String>, natural_key: impl Into<String>, request: Value) -> Self {
@@ -107,10 +112,6 @@ impl NewOperation {
     }
 
     pub(crate) fn check(&self, caller: &Caller, id: &str) -> Result<(), Error> {
-        let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:~@+=".contains(&byte);
-        let is_id = |id: &str| {
-            (1..=255).contains(&id.len()) && id.bytes().all(is_id_byte) && !matches!(id, "." | "..")
-        };
         let id_rule = "must be 1 to 255 letters, digits or any of -_.:~@+=";
         let text_rule = "must be 1 to 512 bytes, with no control character";
         let adopted = self.adopt.as_ref().map(|(Adopt::SellerTaskId(id) | Adopt::MediaBuyId(id))| id);
@@ -124,7 +125,7 @@ impl NewOperation {
                 && self.media_buy_id.as_deref() == self.changed_buy());
         let key = &self.natural_key;
         let rules = [
-            (!is_id(id), "/id", id_rule),
+            (!is_operation_id(id), "/id", id_rule),
             (!is_name(&caller.tenant), "/tenant", NAME_RULE),
             (!is_name(&self.seller), "/seller", NAME_RULE),
             (
@@ -143,7 +144,7 @@ impl NewOperation {
                 if self.media_buy_id.is_some() { "/media_buy_id" } else { "/request/media_buy_id" },
                 text_rule,
             ),
-            (self.after.as_deref().is_some_and(|after| !is_id(after)), "/after", id_rule),
+            (self.after.as_deref().is_some_and(|after| !is_operation_id(after)), "/after", id_rule),
             (self.recovery_key.as_deref().is_some_and(|key| !is_plain_text(key)), "/recovery_key", text_rule),
             (adopted.is_some_and(|id| !is_plain_text(id)), "/adopt", text_rule),
             (adopted.is_some() && self.hold, "/hold", "cannot go with adopt, which is never sent"),

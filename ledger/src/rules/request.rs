@@ -69,14 +69,16 @@ pub(crate) struct Frozen {
     /// None if no caller can learn the idempotency key, and so none can bring it again.
     pub(crate) request_key_digest: Option<Uuid>,
     pub(crate) grounds: Grounds,
-    recovery_key: Option<String>,
+    pub(super) recovery_key: Option<String>,
 }
 
 impl Frozen {
     /// Whether the caller supplied the same for an operation that is stored under its id.
     pub(crate) fn is_same_as(&self, stored: &Snapshot) -> bool {
         let recovery_key = self.recovery_key.as_deref().map(|key| stored.secrets.recovery_digest(key));
-        stored.binding.content == self.snapshot.binding.content && stored.binding.recovery_key == recovery_key
+        let is_same = stored.binding.content == self.snapshot.binding.content;
+        (is_same && stored.binding.recovery_key == recovery_key)
+            || super::adoption::is_repeat(&self.snapshot, stored)
     }
 }
 

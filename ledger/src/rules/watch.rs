@@ -173,6 +173,14 @@ impl Watch {
         self.ordered.filter(|_| !changes.iter().any(sets_budget)).or(self.facts_after(changes).budget.total)
     }
 
+    /// Whether the seller lists another budget than was ordered. It may lower that of a buy that has ended.
+    pub(crate) fn differs_from(&self, changes: &[Facts], listed: &Facts) -> bool {
+        let totals = self.ordered_after(changes).zip(listed.budget.total);
+        let currencies = self.facts_after(changes).budget.currency.zip(listed.budget.currency);
+        totals.is_some_and(|(ours, theirs)| ours < theirs || (ours > theirs && !listed.is_over()))
+            || currencies.is_some_and(|(ours, theirs)| ours != theirs)
+    }
+
     /// Takes in one check.
     pub(crate) fn learn(&mut self, check: &Check<'_>) -> Learned {
         let before = self.clone();

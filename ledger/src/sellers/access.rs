@@ -22,6 +22,9 @@ pub struct Access<'a> {
     /// Whether it is for learning the outcome of a write already made, or for a stop. Allow those to a
     /// principal that may still read, or taking its role away would hide what it has bought.
     pub is_follow_up: bool,
+    /// Whether it is only for reading the status and delivery of the tenant's media buys. Allow that even
+    /// if the principal is gone: its buys go on spending.
+    pub is_watch: bool,
 }
 
 /// Why access was not granted. A denial is a fact about the caller; an outage is not.

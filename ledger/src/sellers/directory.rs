@@ -217,7 +217,7 @@ impl Entries {
 impl Authorizer for Directory {
     async fn authorize(&self, access: Access<'_>) -> Result<Arc<Seller>, AccessError> {
         let may_buy = |it: &Arc<Principal>| {
-            it.id == access.principal
+            (access.is_watch || it.id == access.principal)
                 && (access.is_follow_up || it.role >= Role::Buyer)
                 && it.tenants.contains(access.tenant)
         };

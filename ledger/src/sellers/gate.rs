@@ -28,6 +28,8 @@ pub(crate) enum Call {
     Stop,
     /// Learning about a write that has been made, which a principal may do for as long as it may read.
     Follow,
+    /// Reading the books about media buys, which are their tenant's whoever bought them.
+    Watch,
     /// A read for a caller, which is authorized as a write is.
     Relay,
 }
@@ -82,7 +84,8 @@ impl<'a> Visit<'a> {
             principal,
             seller,
             accounts,
-            is_follow_up: matches!(call, Call::Follow | Call::Stop),
+            is_follow_up: matches!(call, Call::Follow | Call::Stop | Call::Watch),
+            is_watch: call == Call::Watch,
         }
     }
 }
@@ -118,12 +121,12 @@ impl Gate {
                 Pass { peer: self.authorize(visit).await?, _slot: slot }
             }
         };
-        if matches!(visit.call, Call::Follow | Call::Relay) {
+        if matches!(visit.call, Call::Follow | Call::Watch | Call::Relay) {
             let account = account_digest(visit.tenant, visit.seller, visit.account);
             match self.store.backoff_until(account).await {
                 Ok(Some(until)) => return Err(Closed::Backoff(until)),
                 // A caller's read records nothing, so it can do without the database.
-                Err(error) if visit.call == Call::Follow => return Err(Closed::Unavailable(error)),
+                Err(error) if visit.call != Call::Relay => return Err(Closed::Unavailable(error)),
                 Ok(None) | Err(_) => {}
             }
         }

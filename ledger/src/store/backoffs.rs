@@ -7,9 +7,10 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{sync::Mutex, time::Instant};
+use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::Store;
+use super::{Store, param};
 use crate::Error;
 
 /// A seller asks for a second at the least, so a copy this old misses little of it.
@@ -30,6 +31,16 @@ impl Backoffs {
 }
 
 impl Store {
+    /// Has every replica leave an account alone for `wait`, or at most an hour, and says until when.
+    pub(crate) async fn back_off(&self, account: Uuid, wait: Duration) -> Result<Timestamp, Error> {
+        let sql = "insert into @.backoffs as b (account, until) values ($1, now() + make_interval(secs => least($2, 3600)))
+                   on conflict (account) do update set until = greatest(b.until, excluded.until) returning until";
+        let seconds = wait.as_secs_f64();
+        let rows = self.db.query(sql, &[param(&account, Type::UUID), param(&seconds, Type::FLOAT8)]).await?;
+        self.backoffs.forget().await;
+        Ok(rows[0].get(0))
+    }
+
     /// Until when an account is to be left alone, as of a moment ago.
     pub(crate) async fn backoff_until(&self, account: Uuid) -> Result<Option<Timestamp>, Error> {
         let called_at = Instant::now();

@@ -27,6 +27,20 @@ pub struct Freeze {
     pub frozen_at: Timestamp,
 }
 
+impl std::fmt::Display for Freeze {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let whose = if self.tenant == "*" { "every tenant" } else { &self.tenant };
+        let to = match (&self.seller, &self.thawed_sellers[..]) {
+            (Some(seller), _) => format!(" to {seller}"),
+            (None, []) => String::new(),
+            (None, thawed) => format!(" to all but {}", thawed.join(", ")),
+        };
+        let by = self.frozen_by.as_deref().unwrap_or("a restore");
+        write!(formatter, "Writes of {whose}{to} are frozen, by {by} at {:.0}", self.frozen_at)?;
+        self.note.as_ref().map_or(Ok(()), |note| write!(formatter, ": {note}"))
+    }
+}
+
 /// One order to freeze or thaw. The tenant `*` stands for all.
 pub(crate) struct Freezing<'a> {
     pub(crate) tenant: &'a str,
@@ -54,6 +68,21 @@ impl Store {
     pub(crate) async fn freezes(&self, tenants: Option<&[String]>) -> Result<Vec<Freeze>, Error> {
         let rows = self.db.query("select @.list_freezes($1)", &[param(&tenants, Type::TEXT_ARRAY)]).await?;
         parse(rows[0].get::<_, &str>(0).as_bytes())
+    }
+
+    /// Whether a restore has frozen a tenant's writes to a seller, and nobody has thawed them since.
+    pub(crate) async fn is_frozen_by_restore(&self, tenant: &str, seller: &str) -> Result<bool, Error> {
+        let sql = "select exists (select from @.freezes where tenant = '*') and not exists (
+                       select from @.freezes where tenant = $1 and seller in ($2, '') and not is_frozen)";
+        Ok(self.db.query(sql, &[param(&tenant, Type::TEXT), param(&seller, Type::TEXT)]).await?[0].get(0))
+    }
+
+    /// Ends a restore's freeze, which covers tenants yet to come, if each of these has been thawed.
+    pub(crate) async fn end_restore_once_thawed(&self, tenants: &[String]) -> Result<(), Error> {
+        let sql = "delete from @.freezes
+                   where (tenant = '*' or seller = '' and not is_frozen)
+                     and $1 <@ array(select tenant collate \"default\" from @.freezes where seller = '' and not is_frozen)";
+        self.db.query(sql, &[param(&tenants, Type::TEXT_ARRAY)]).await.map(drop)
     }
 
     /// Whether the rows have been copied from another database since `restored` last ran.

@@ -9,7 +9,11 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use super::{Event, Param, Store, Write, param, records::records, snapshot::parse};
+use super::{
+    Event, Param, ReplayKey, Store, Write, param,
+    records::{Record, records},
+    snapshot::parse,
+};
 use crate::{
     Error,
     rules::{
@@ -83,10 +87,29 @@ pub(super) fn buy_records<'a>(writes: &[&'a Write]) -> Box<dyn ToSql + Send + Sy
             BuyWriteKind::Disown => "disown",
             BuyWriteKind::Update => "update",
         };
-        let Binding { seller, tenant, endpoint, .. } = &*write.binding;
-        row.put(write.key.0).put(kind).put(buy.media_buy_id.as_str()).put(seller).put(tenant).put(endpoint);
-        row.put(write.watch_at).put(&buy.facts.status).put(json(&buy.facts)).put(write.is_shared);
+        put_buy(row, (write.key, &write.binding), (kind, &buy.media_buy_id), &buy.facts, write.watch_at);
+        row.put(write.is_shared);
     })
+}
+
+/// A `buy_write[]` that updates one buy outside any operation's commit.
+fn amendment<'a>(buy: &'a BuyRow, facts: &'a Facts, now: Timestamp) -> Box<dyn ToSql + Send + Sync + 'a> {
+    records(vec![(buy, facts, now)], |(buy, facts, now), row| {
+        put_buy(row, (buy.owner, &buy.binding), ("update", &buy.media_buy_id), facts, now);
+        row.put(false);
+    })
+}
+
+/// The fields of a `buy_write`, but for the last.
+fn put_buy(
+    row: &mut Record<'_>,
+    (key, binding): (OperationKey, &Binding),
+    (kind, id): (&str, &MediaBuyId),
+    facts: &Facts,
+    watch_at: Timestamp,
+) {
+    row.put(key.0).put(kind).put(id.as_str()).put(&binding.seller).put(&binding.tenant).put(binding.endpoint);
+    row.put(watch_at).put(&facts.status).put(json(facts));
 }
 
 fn json(value: &impl serde::Serialize) -> String {
@@ -127,6 +150,53 @@ impl Store {
             param(&limit, Type::INT4),
         ];
         self.buys("list_media_buys($1, $2, $3, $4, $5, $6)", &params).await?.into_iter().collect()
+    }
+
+    /// Adds to what is known of a buy, as a completed change does, and has its watch look now.
+    pub(crate) async fn amend_media_buy(&self, buy: &BuyRow, facts: &Facts) -> Result<(), Error> {
+        let buys = amendment(buy, facts, self.db.now().await?);
+        self.db.query("select @.amend_media_buys($1)", &[(&*buys as _, Type::UNKNOWN)]).await.map(drop)
+    }
+
+    /// The same together with an event, unless `key` has been used. Says whether it had not.
+    pub(crate) async fn record_notice(
+        &self,
+        buy: &BuyRow,
+        facts: &Facts,
+        event: &Event,
+        key: ReplayKey,
+    ) -> Result<bool, Error> {
+        let buys = amendment(buy, facts, self.db.now().await?);
+        let events = records(vec![event], |event, row| {
+            row.put(&event.tenant)
+                .put(&event.stream)
+                .put(&event.id)
+                .put(&event.kind)
+                .put(&event.subject)
+                .put(&event.body);
+        });
+        let params = [
+            (&*buys as _, Type::UNKNOWN),
+            (&*events as _, Type::UNKNOWN),
+            param(&key.id, Type::UUID),
+            param(&key.scope, Type::UUID),
+            param(&key.expires_at, Type::TIMESTAMPTZ),
+        ];
+        Ok(self.db.query("select @.record_notice($1, $2, $3, $4, $5)", &params).await?[0].get(0))
+    }
+
+    /// Every tenant that has an operation.
+    pub(crate) async fn tenants(&self) -> Result<Vec<String>, Error> {
+        let sql = "select tenant from @.facets union select tenant from @.open_operations";
+        Ok(self.db.query(sql, &[]).await?.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// The id of every account that a tenant has written to at a seller.
+    pub(crate) async fn account_ids(&self, tenant: &str, seller: &str) -> Result<Vec<String>, Error> {
+        let sql = "select account from @.facets where (tenant, seller) = ($1, $2) and account <> ''
+                   union select account from @.open_operations where (tenant, seller) = ($1, $2) and account <> ''";
+        let rows = self.db.query(sql, &[param(&tenant, Type::TEXT), param(&seller, Type::TEXT)]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 
     /// Each tenant and seller that has a due watch, the longest waiting first.

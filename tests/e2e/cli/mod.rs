@@ -3,7 +3,9 @@
 mod bulk;
 mod doctor;
 mod operations;
+mod restore;
 mod serve;
+mod stops;
 mod telemetry;
 
 use adcp_ledger_sandbox::{Seller, SellerOptions};

@@ -1,0 +1,68 @@
+//! Restoring from `pg_dump`, by the documented commands.
+
+use std::process::Command;
+
+use adcp_ledger_sandbox::Seller;
+use serde_json::{Value, json};
+
+use super::start;
+use crate::support::{SELLER, postgres, process::Deployment};
+
+fn run(program: &str, args: &[&str]) {
+    let output = Command::new(postgres().bin_dir().join(program)).args(args).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// A ledger that has come back from a backup that was taken before these orders were bought.
+async fn having_lost(orders: &[&str]) -> (Seller, Deployment) {
+    let (seller, deployment) = start("").await;
+    let (file, url, schema) =
+        (deployment.dir.path().join("ledger.dump"), postgres().url(), &deployment.schema);
+    let file = file.to_str().unwrap();
+    run("pg_dump", &["--format=custom", "--schema", schema, "--file", file, &url]);
+    for order in orders {
+        deployment.submit(order, &[]).await.succeeds();
+    }
+    deployment.sql(&format!("drop schema {schema} cascade")).await;
+    run("pg_restore", &["--dbname", &url, file]);
+    deployment.run(&["thaw"]).await.exits(4).says("adcp-ledger restored");
+    (seller, deployment)
+}
+
+async fn repeat(deployment: &Deployment, order: &str) -> Value {
+    deployment.submit(order, &["--json"]).await.succeeds().json()
+}
+
+#[tokio::test]
+async fn what_was_bought_after_the_backup_is_adopted_and_a_repeat_buys_nothing() {
+    let (seller, deployment) = having_lost(&["sync-1", "sync-2", "sync-3"]).await;
+    assert_eq!(repeat(&deployment, "sync-1").await["reason_code"], "frozen");
+    deployment.run(&["restored"]).await.succeeds().says("adopted 3 media buys");
+    deployment.run(&["thaw"]).await.succeeds();
+
+    for order in ["sync-1", "sync-2"] {
+        let operation = repeat(&deployment, order).await;
+        assert_eq!(json!([operation["id"], operation["state"]]), json!([order, "completed"]));
+        assert_eq!(operation["result"]["media_buy_id"], operation["media_buy_id"]);
+    }
+    let replanned = ["submit", "-", "--seller", SELLER, "--natural-key", "sync-3"];
+    let request = adcp_ledger_sandbox::samples::buy("sync-3").to_string();
+    deployment.feed(&replanned, request.as_bytes()).await.exits(4);
+    assert_eq!(seller.total_purchases(), 3);
+
+    deployment.run(&["stop", "sync-3", "--seller", SELLER]).await.succeeds();
+    deployment.run(&["reconcile"]).await.succeeds();
+    assert!(!deployment.run(&["doctor"]).await.succeeds().stdout.contains("frozen"));
+}
+
+#[tokio::test]
+async fn a_thaw_adopts_what_a_seller_that_was_down_could_not_show() {
+    let (seller, deployment) = having_lost(&["sync-1"]).await;
+    seller.go_down().await;
+    deployment.run(&["restored"]).await.succeeds().says("Some books could not be read");
+    deployment.run(&["thaw"]).await.exits(4).says("nothing was thawed");
+    seller.come_back().await.unwrap();
+    deployment.run(&["thaw"]).await.succeeds();
+    assert_eq!(repeat(&deployment, "sync-1").await["state"], "completed");
+    assert_eq!(seller.total_purchases(), 1);
+}
