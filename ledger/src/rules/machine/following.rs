@@ -76,9 +76,8 @@ impl Step<'_, Open> {
         if let Progress::Uncertain(uncertain) = &mut self.phase.progress {
             uncertain.resend = Resend::Never;
         }
-        let is_reply = matches!(seen.channel, Channel::Reply { .. });
         let verdict = match &seen.word {
-            Word::Completed(_) if self.is_being_resent() || (is_reply && self.has_open_resend()) => {
+            Word::Completed(_) if self.is_being_resent() || self.was_resent_after(seen.channel) => {
                 self.aside(Verdict::NotYet, "An earlier attempt's result came while a resend was under way.")
             }
             Word::Completed(commitment) => self.complete(commitment, seen),

@@ -3,7 +3,9 @@
 use adcp_ledger_protocol::AdcpError;
 use jiff::Timestamp;
 
-use super::{Doubt, Intent, Lease, Open, Progress, Purpose, Reason, Resend, Source, State, Step, Verdict};
+use super::{
+    Channel, Doubt, Intent, Lease, Open, Progress, Purpose, Reason, Resend, Source, State, Step, Verdict,
+};
 use crate::rules::{
     ids::{MediaBuyId, OperationId},
     line::{self, LineStop, Place},
@@ -119,6 +121,13 @@ impl Step<'_, Open> {
     pub(super) fn is_being_resent(&self) -> bool {
         let is_resend = |lease: Lease| matches!(lease.purpose, Purpose::Attempt(2..));
         self.op.intent.changes_a_buy() && self.phase.lease.is_some_and(is_resend)
+    }
+
+    /// The same, for the late reply to an attempt that a resend has followed.
+    pub(super) fn was_resent_after(&self, channel: Channel) -> bool {
+        let is_followed = |attempt| self.phase.unaccounted.iter().any(|later| *later > attempt);
+        self.op.intent.changes_a_buy()
+            && matches!(channel, Channel::Reply { attempt } if is_followed(attempt))
     }
 
     /// The same, for a resend that the seller has taken as a task of its own and still answers for.
