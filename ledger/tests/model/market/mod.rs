@@ -12,6 +12,7 @@
 //! - A seller that refuses a purchase after it has booked it lists that buy at once.
 //! - A change does not land after the ledger has put it in review, or has found its values in place already. A
 //!   resume that is still on the wire may.
+//! - A change that the seller has queued, and whose reply was lost, lands before the next write is staged.
 //! - Where there is no listing, refusals and people tell the truth.
 //!
 //! # What is left out

@@ -226,7 +226,10 @@ impl World {
                 self.arrive(write, 0, None, scenario);
             }
             Step::TaskEnds(write) => {
-                self.record.landed_unawaited |= self.is_unawaited(write);
+                let op = self.ledger.op(write);
+                let is_unknown = op.intent.changes_a_buy() && op.seller_task_id.is_none();
+                let is_followed = write + 1 < self.record.handed_in;
+                self.record.landed_unawaited |= self.is_unawaited(write) || (is_unknown && is_followed);
                 self.seller.finish(write);
             }
             Step::Decide(buy, approval) => self.seller.buys[buy].approval = approval,
