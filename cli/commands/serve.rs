@@ -6,7 +6,7 @@ use adcp_ledger_core::{Directory, Error, Ledger};
 use adcp_ledger_gateway::Gateway;
 use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::signing::SigningKey;
-use adcp_ledger_worker::{Streams, Worker};
+use adcp_ledger_worker::{Stream, Streams, Worker};
 use anyhow::Context;
 use axum::Router;
 use tokio::{
@@ -63,6 +63,7 @@ impl Serve {
         let shutdown = CancellationToken::new();
         let worker =
             self.role.contains(&Role::Worker).then(|| config.worker(database.ledger.clone())).transpose()?;
+        let worker = worker.map(|worker| worker.stream(agents_callbacks(&database)));
         let streams = worker.as_ref().map(Worker::streams);
         database.feed_streams(&config).await;
         let mut roles = self.start(&config, &database, worker, &shutdown).await?;
@@ -136,7 +137,8 @@ impl Serve {
         let fresh = streams.map(|_| config.streams()).transpose()?;
         let signer = self.install(&config, &database.directory)?;
         database.feed_streams(&config).await;
-        if let Some((streams, fresh)) = streams.zip(fresh) {
+        if let Some((streams, mut fresh)) = streams.zip(fresh) {
+            fresh.push(agents_callbacks(database));
             streams.replace(fresh);
         }
         Ok((signer, config))
@@ -160,7 +162,8 @@ impl Serve {
         let mut listeners = Vec::new();
         if self.role.contains(&Role::Api) {
             let router = adcp_ledger_api::router(ledger.clone(), directory.clone(), shutdown.clone());
-            let gateway = Gateway::new(ledger.clone(), directory.clone()).shutdown(shutdown.clone());
+            let gateway = Gateway::new(ledger.clone(), directory.clone());
+            let gateway = gateway.public_url(config.api_public_url()?).shutdown(shutdown.clone());
             listeners.push(bind("api", config.api_address(), router.merge(gateway.router())).await?);
         } else if let Some(address) = config.metrics_address() {
             listeners
@@ -200,6 +203,10 @@ impl Serve {
         }
         orphaned
     }
+}
+
+fn agents_callbacks(Database { ledger, directory, .. }: &Database) -> Stream {
+    Gateway::new(ledger.clone(), directory.clone()).callbacks()
 }
 
 async fn bind(

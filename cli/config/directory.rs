@@ -19,6 +19,7 @@ impl Config {
             tenants: self.within_listed(&entry.tenant.get_ref().0),
             role: entry.role,
             tokens: entry.token.as_ref().map(|tokens| tokens.get_ref().0.clone()).unwrap_or_default(),
+            callback_urls: entry.callback_urls.iter().filter_map(|url| self.url(url, None).ok()).collect(),
         };
         self.file.principals.iter().map(principal).collect()
     }
@@ -65,6 +66,9 @@ impl Config {
     }
 
     pub(super) fn check_directory(&self) -> Result<(), Error> {
+        for url in self.file.principals.iter().flat_map(|principal| &principal.callback_urls) {
+            self.url(url, None)?;
+        }
         let (principals, sellers) = (self.principals(), self.sellers(None)?);
         let fault = |p: usize, s: usize| Directory::new(principals[..p].into(), sellers[..s].into()).err();
         if fault(principals.len(), sellers.len()).is_none() {

@@ -93,6 +93,8 @@ pub struct Principal {
     pub tenant: Spanned<TenantList>,
     pub token: Option<Spanned<Secrets>>,
     pub role: Role,
+    #[serde(default)]
+    pub callback_urls: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use crate::gateway::Agent;
 
+const DAY: u32 = 86_400;
 /// The longest window that AdCP lets a seller declare. The ledger's own never closes.
-const WEEK: u32 = 7 * 86_400;
+const WEEK: u32 = 7 * DAY;
 
 impl Agent<'_> {
     /// `capabilities` has an `adcp` object.
@@ -37,6 +38,15 @@ impl Agent<'_> {
                 _ => true,
             });
         }
-        capabilities["webhook_signing"] = json!({"supported": false});
+        capabilities["webhook_signing"] = json!({
+            "supported": true,
+            "profile": "adcp/webhook-signing/v1",
+            "algorithms": ["ed25519"],
+            "legacy_hmac_fallback": true,
+            "delivery_retry_horizon_seconds": DAY,
+        });
+        if let Some(identity) = self.gateway.identity(&self.relay.seller().id) {
+            capabilities["identity"] = identity;
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use adcp_ledger_core::{Caller, Directory, Ledger, MAX_REQUEST_BYTES, Relay};
+use adcp_ledger_core::{Caller, Directory, Ledger, MAX_REQUEST_BYTES, Principal, Relay};
 use adcp_ledger_http::{Intake, MAX_CONNECTIONS};
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -37,7 +37,8 @@ impl Gateway {
         }
     }
 
-    /// Where agents reach the router. Without it, only a browser page on loopback may call.
+    /// Where agents reach the router. It is the one `Origin` that may call, and where agents find the key that
+    /// signs their callbacks.
     pub fn public_url(self, public_url: Option<Url>) -> Self {
         Self { public_url, ..self }
     }
@@ -56,6 +57,7 @@ impl Gateway {
 /// An authenticated agent, calling one seller.
 pub(crate) struct Agent<'a> {
     pub(crate) gateway: &'a Gateway,
+    pub(crate) principal: &'a Principal,
     pub(crate) caller: &'a Caller,
     pub(crate) relay: Relay<'a>,
     pub(crate) traceparent: Option<&'a str>,

@@ -7,14 +7,18 @@
 //! ```no_run
 //! # use std::sync::Arc;
 //! # fn mount(ledger: adcp_ledger_core::Ledger, directory: Arc<adcp_ledger_core::Directory>) {
-//! let gateway = adcp_ledger_gateway::Gateway::new(ledger, directory);
+//! let gateway = adcp_ledger_gateway::Gateway::new(ledger.clone(), directory);
+//! let worker = adcp_ledger_worker::Worker::new(ledger).stream(gateway.callbacks());
 //! let app: axum::Router = axum::Router::new().merge(gateway.router()); // serves /mcp/{seller}
 //! # }
 //! ```
 
+mod amendments;
 mod answer;
+mod callbacks;
 mod capabilities;
 mod gateway;
+mod identity;
 mod marker;
 mod outcome;
 mod reads;
@@ -25,4 +29,4 @@ mod tasks;
 mod tools;
 mod writes;
 
-pub use self::gateway::Gateway;
+pub use self::{gateway::Gateway, writes::operation_id};

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use adcp_ledger_core::MARKER;
+use adcp_ledger_protocol::budget::keeping;
 use bytes::Bytes;
 use memchr::memmem;
 use serde::de::IgnoredAny;
@@ -16,9 +17,10 @@ pub(crate) fn strip_result(result: Bytes) -> Bytes {
     if memmem::find(&result, MARKER.as_bytes()).is_none() {
         return result;
     }
-    let result = String::from_utf8_lossy(&result);
-    let result = strip(&result);
-    strip_texts(&result).unwrap_or_else(|| result.into_owned()).into()
+    let text = String::from_utf8_lossy(&result);
+    let text = strip(&text);
+    let stripped = strip_texts(&text).unwrap_or_else(|| text.into_owned());
+    keeping(stripped.into(), result.clone())
 }
 
 /// A text item holds its JSON escaped, so it is unescaped first.

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use adcp_ledger_core::{OperationView, Reason, Source, State};
 use adcp_ledger_protocol::{ErrorClass, Recovery};
 use serde::Deserialize;
-use serde_json::{
-    Value,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::value::RawValue;
 
 use crate::{marker, refusal::Refusal};
 
@@ -57,17 +54,16 @@ impl<'a> Outcome<'a> {
 }
 
 /// The seller's result with no marker, and with the agent's `context` where that is given.
-pub(crate) fn response(result: &RawValue, context: Option<&Value>, is_replay: bool) -> String {
-    let raw = |value: &Value| to_raw_value(value).expect("a JSON value always serializes");
-    let (completed, yes, context) = (raw(&"completed".into()), raw(&true.into()), context.map(raw));
+pub(crate) fn response(result: &RawValue, context: Option<&RawValue>, is_replay: bool) -> String {
+    let completed: &RawValue = serde_json::from_str("\"completed\"").expect("it is JSON");
     let result = marker::strip(result.get());
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(&result).unwrap_or_default();
     members.retain(|name, value| {
         !NOT_THE_AGENTS.contains(&name.as_str()) && (name != "context" || value.get() != "{}")
     });
-    members.entry("status".into()).or_insert(&completed);
-    members.extend(context.as_deref().map(|context| ("context".into(), context)));
-    members.extend(is_replay.then(|| ("replayed".into(), &*yes)));
+    members.entry("status".into()).or_insert(completed);
+    members.extend(context.map(|context| ("context".into(), context)));
+    members.extend(is_replay.then(|| ("replayed".into(), RawValue::TRUE)));
     serde_json::to_string(&members).expect("raw values always serialize")
 }
 
@@ -98,15 +94,16 @@ fn waiting_for(operation: &OperationView) -> String {
         let question: String = question.chars().take(MAX_QUESTION_CHARS).collect();
         return format!("Waiting for a person to answer the seller's question: \"{question}\".");
     }
-    match operation.reason_code.map(Reason::code) {
+    match operation.reason_code {
         _ if operation.disputed => "Waiting for a person to find out: the seller has contradicted itself.",
-        Some("awaiting-approval") => "Waiting for a person's approval. It is sent once that is given.",
-        Some("waiting-its-turn") => "Waiting its turn behind an earlier write to the same media buy.",
-        Some("frozen") => "Waiting for a person: writes to this seller are frozen.",
-        Some("seller-unreachable") => {
+        Some(Reason::AwaitingApproval) => "Waiting for a person's approval. It is sent once that is given.",
+        Some(Reason::WaitingItsTurn) => "Waiting its turn behind an earlier write to the same media buy.",
+        Some(Reason::Frozen) => "Waiting for a person: writes to this seller are frozen.",
+        Some(Reason::SellerUnreachable) => {
             "Waiting for the seller, which cannot be reached. It is sent once it can be."
         }
-        Some("seller-busy") => "Waiting for the seller, which is busy. It is sent once there is room.",
+        Some(Reason::SellerBusy) => "Waiting for the seller, which is busy. It is sent once there is room.",
+        Some(Reason::SellerDeciding) => "Waiting for the seller, which has yet to approve it.",
         _ if operation.is(State::NeedsReview) => {
             "Waiting for a person to find out from the seller what became of it."
         }

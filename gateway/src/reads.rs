@@ -1,6 +1,6 @@
 //! A read passes through, and the seller's answer comes back as it was sent.
 
-use adcp_ledger_protocol::{Reply, TaskStatus};
+use adcp_ledger_protocol::{Reply, TaskStatus, client::extract, json};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
@@ -17,14 +17,16 @@ impl Agent<'_> {
     pub(crate) async fn read(&self, tool: &str, mut request: Value) -> Result<Bytes, Refusal> {
         // The seller would call whatever URL it is given. A task that a read starts is polled.
         request.as_object_mut().map(|members| members.remove("push_notification_config"));
-        let mut reply = self.relay.read(tool, &request).await??;
+        let result = mcp_result(self.relay.read(tool, request).await??)?;
         if tool == "get_adcp_capabilities"
-            && let Some(mut capabilities) = reply.payload.take_if(|payload| payload["adcp"].is_object())
+            && let Ok(parsed) = json::parse(&result)
+            && let Some(mut capabilities) = extract::mcp(Bytes::new(), parsed).payload
+            && capabilities["adcp"].is_object()
         {
             self.amend_capabilities(&mut capabilities);
             return Ok(tool_result(&capabilities.to_string(), false));
         }
-        mcp_result(reply).map(marker::strip_result)
+        Ok(marker::strip_result(result))
     }
 }
 

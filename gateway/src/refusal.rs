@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use adcp_ledger_core::Error;
 use adcp_ledger_protocol::{Failure, Violation};
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{answer::tool_result, tasks::task_id};
 
@@ -46,15 +46,15 @@ impl Refusal {
     }
 
     /// The AdCP response. Clients look for the error in either of its two places.
-    pub(crate) fn payload(&self, context: Option<&Value>) -> Value {
+    pub(crate) fn payload(&self, context: Option<&RawValue>) -> Value {
         let mut payload = json!({"status": "failed", "adcp_error": self.0, "errors": [self.0]});
         if let Some(context) = context {
-            payload["context"] = context.clone();
+            payload["context"] = json!(context);
         }
         payload
     }
 
-    pub(crate) fn result(&self, context: Option<&Value>) -> Bytes {
+    pub(crate) fn result(&self, context: Option<&RawValue>) -> Bytes {
         tool_result(&self.payload(context).to_string(), true)
     }
 
@@ -102,7 +102,13 @@ impl From<Error> for Refusal {
                 "This idempotency_key belongs to an earlier request with other content, which stands. To learn \
                  its outcome, send that request again, unchanged.",
             ),
-            Error::NaturalKeyHeld { holder, .. } => already_ordered(&holder, None),
+            Error::NaturalKeyHeld { holder, media_buy_id, .. } => {
+                already_ordered(&holder, media_buy_id.as_deref())
+            }
+            Error::LimitExceeded(exceeded) => {
+                Self::terminal("BUDGET_EXCEEDED", format_args!("Refused: {exceeded}."))
+                    .with("details", json!(exceeded))
+            }
             Error::NotFound => Self::correctable("REFERENCE_NOT_FOUND", "There is no such task."),
             Error::Forbidden(why) => Self::terminal("PERMISSION_DENIED", format_args!("Not allowed: {why}.")),
             error => {

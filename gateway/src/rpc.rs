@@ -1,28 +1,32 @@
 //! JSON-RPC messages, in every revision of MCP that agents speak.
 
-use std::{borrow::Cow, fmt::Display};
+use std::{borrow::Cow, collections::BTreeMap, fmt::Display, sync::Arc};
 
 use adcp_ledger_core::{Error, MAX_REQUEST_BYTES};
-use adcp_ledger_http::Rejection;
+use adcp_ledger_http::{Received, Rejection};
 use axum::{
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use serde::Deserialize;
+use memchr::memmem;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     gateway::Agent,
     refusal::Refusal,
     server::{respond, text},
+    tools::Call,
 };
 
 /// The revision with no handshake, in which each request names its version.
 const STATELESS: &str = "2026-07-28";
 /// The revisions that begin with `initialize`, newest first.
 const WITH_HANDSHAKE: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
+
+const MAX_ID_BYTES: usize = 1024;
 
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
@@ -39,7 +43,7 @@ const INSTRUCTIONS: &str = "This is an AdCP seller. Give each write a new random
     get_task_status with its task_id, and do not place it again.";
 
 #[derive(Deserialize)]
-struct Message<'a> {
+struct Wire<'a> {
     #[serde(borrow)]
     jsonrpc: Cow<'a, str>,
     id: Option<&'a RawValue>,
@@ -105,7 +109,7 @@ impl Fault {
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
         let (status, json) = self.reply(None);
-        respond(status, json)
+        respond(status, json.into())
     }
 }
 
@@ -125,6 +129,7 @@ impl From<Rejection> for Fault {
     fn from(rejection: Rejection) -> Self {
         let why = match rejection {
             Rejection::TooLarge => format!("the request is larger than {} MiB", MAX_REQUEST_BYTES >> 20),
+            Rejection::TooHeavy => "the request holds too many objects and values".into(),
             Rejection::Busy => "there is no room for the request now: send it again, unchanged".into(),
             _ => "the request's body did not arrive whole".into(),
         };
@@ -132,42 +137,89 @@ impl From<Rejection> for Fault {
     }
 }
 
-/// The reply to one message. A notification has none.
-pub(crate) async fn answer(
-    agent: &Agent<'_>,
-    headers: &HeaderMap,
-    message: &str,
-) -> Option<(StatusCode, Vec<u8>)> {
-    let not_rpc = || {
-        let why = "the body is not a JSON-RPC 2.0 message of MCP: check jsonrpc, id, method and params";
-        Some(Fault::http(StatusCode::BAD_REQUEST, why).reply(None))
-    };
-    let message = match serde_json::from_str::<Message<'_>>(message) {
-        Ok(message) if message.jsonrpc == "2.0" => message,
-        Err(error) if !error.is_data() => return Some(Fault::not_json(error).reply(None)),
-        _ => return not_rpc(),
-    };
-    let (id, method) = (message.id?, message.method?);
-    if !id.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
-        return not_rpc();
+/// A request that has been read, and no longer needs the bytes that it came in.
+pub(crate) struct Message {
+    id: Option<Box<RawValue>>,
+    is_stateless: bool,
+    asks: Result<Ask, Fault>,
+}
+
+enum Ask {
+    Initialize(&'static str),
+    Discover,
+    Ping,
+    ListTools,
+    CallTool(Call),
+}
+
+impl Message {
+    /// A notification needs no reply, and gives `None`.
+    pub(crate) fn read(headers: &HeaderMap, text: &str, room: &Arc<Received>) -> Option<Self> {
+        let unread = |fault| Some(Self { id: None, is_stateless: false, asks: Err(fault) });
+        let is_id = |id: &RawValue| {
+            id.get().len() <= MAX_ID_BYTES && id.get().starts_with(|it| matches!(it, '"' | '-' | '0'..='9'))
+        };
+        let wire = match serde_json::from_str::<Wire<'_>>(text) {
+            Ok(wire) if wire.jsonrpc == "2.0" && wire.id.is_none_or(is_id) => wire,
+            Err(error) if !error.is_data() => return unread(Fault::not_json(error)),
+            _ => {
+                let why =
+                    "the body is not a JSON-RPC 2.0 message of MCP: check jsonrpc, id, method and params";
+                return unread(Fault::http(StatusCode::BAD_REQUEST, why));
+            }
+        };
+        let (id, method, params) = (wire.id?, wire.method?, wire.params.unwrap_or_default());
+        let revision = is_stateless(headers, &method, &params);
+        let is_stateless = matches!(revision, Ok(true));
+        let asks = revision.and_then(|_| match (&*method, params.name) {
+            ("tools/call", Some(tool)) => {
+                let traceparent = params.meta.and_then(|meta| meta.traceparent);
+                let arguments = params.arguments.map_or("{}", RawValue::get);
+                Ok(Ask::CallTool(Call::read(tool, arguments, traceparent, room.clone())))
+            }
+            ("tools/call", None) => Err(Fault::new(StatusCode::OK, INVALID_PARAMS, "name a tool")),
+            ("tools/list", _) => Ok(Ask::ListTools),
+            ("initialize", _) if !is_stateless => {
+                let asked =
+                    WITH_HANDSHAKE.into_iter().find(|it| params.protocol_version.as_deref() == Some(it));
+                Ok(Ask::Initialize(asked.unwrap_or(WITH_HANDSHAKE[0])))
+            }
+            ("server/discover", _) => Ok(Ask::Discover),
+            ("ping", _) => Ok(Ask::Ping),
+            _ => {
+                let status = if is_stateless { StatusCode::NOT_FOUND } else { StatusCode::OK };
+                Err(Fault::new(status, METHOD_NOT_FOUND, "Method not found"))
+            }
+        });
+        Some(Self { id: Some(id.to_owned()), is_stateless, asks })
     }
-    let params = message.params.unwrap_or_default();
-    let outcome = async {
-        let is_stateless = is_stateless(headers, &method, &params)?;
-        Ok::<_, Fault>((is_stateless, call(agent, &method, params, is_stateless).await?))
-    };
-    Some(match outcome.await {
-        Ok((is_stateless, result)) => {
-            (StatusCode::OK, envelope(id, is_stateless, &agent.relay.conceal(result)))
-        }
-        Err(fault) => fault.reply(Some(id)),
-    })
+
+    /// The reply, unless its result is over `most` bytes.
+    pub(crate) async fn answer(self, agent: &Agent<'_>, most: usize) -> (StatusCode, Vec<u8>) {
+        let id = self.id.as_deref();
+        let reply = async {
+            let result = agent.relay.conceal(result(agent, self.asks?, self.is_stateless).await?);
+            if result.len() > most {
+                return Err(Fault::http(
+                    StatusCode::OK,
+                    "the result is too large for a batch: repeat the call alone",
+                ));
+            }
+            Ok(envelope(id.unwrap_or(RawValue::NULL), self.is_stateless, &result))
+        };
+        reply.await.map_or_else(|fault| fault.reply(id), |json| (StatusCode::OK, json))
+    }
 }
 
 /// `result` is a JSON object, and is copied without being parsed.
 fn envelope(id: &RawValue, is_stateless: bool, result: &[u8]) -> Vec<u8> {
     let members = result.trim_ascii_start().strip_prefix(b"{").unwrap_or(b"}").trim_ascii_start();
-    let kind: &[u8] = match (is_stateless, members.starts_with(b"}")) {
+    let says_its_type = || {
+        let names = || serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(result);
+        memmem::find(members, b"resultType").is_some()
+            && names().is_ok_and(|it| it.contains_key("resultType"))
+    };
+    let kind: &[u8] = match (is_stateless && !says_its_type(), members.starts_with(b"}")) {
         (false, _) => b"",
         (true, true) => br#""resultType":"complete""#,
         (true, false) => br#""resultType":"complete","#,
@@ -175,46 +227,28 @@ fn envelope(id: &RawValue, is_stateless: bool, result: &[u8]) -> Vec<u8> {
     [br#"{"jsonrpc":"2.0","id":"#, id.get().as_bytes(), br#","result":{"#, kind, members, b"}"].concat()
 }
 
-async fn call(
-    agent: &Agent<'_>,
-    method: &str,
-    params: Params<'_>,
-    is_stateless: bool,
-) -> Result<Bytes, Fault> {
+async fn result(agent: &Agent<'_>, ask: Ask, is_stateless: bool) -> Result<Bytes, Fault> {
     let server = || json!({"name": "adcp-ledger", "version": env!("CARGO_PKG_VERSION")});
-    let mut result = match method {
-        "tools/call" => {
-            let name =
-                params.name.ok_or_else(|| Fault::new(StatusCode::OK, INVALID_PARAMS, "name a tool"))?;
-            let (arguments, trace) =
-                (params.arguments.map_or("{}", RawValue::get), params.meta.unwrap_or_default());
-            return Ok(agent.call(&name, arguments, trace.traceparent).await);
-        }
-        "initialize" if !is_stateless => {
-            let asked = WITH_HANDSHAKE.into_iter().find(|it| params.protocol_version.as_deref() == Some(it));
-            json!({
-                "protocolVersion": asked.unwrap_or(WITH_HANDSHAKE[0]),
-                "capabilities": {"tools": {}},
-                "serverInfo": server(),
-                "instructions": INSTRUCTIONS,
-            })
-        }
-        "server/discover" => json!({
+    let mut result = match ask {
+        Ask::CallTool(call) => return Ok(agent.call(call).await),
+        Ask::Ping => return Ok(Bytes::from_static(b"{}")),
+        Ask::Initialize(revision) => json!({
+            "protocolVersion": revision,
+            "capabilities": {"tools": {}},
+            "serverInfo": server(),
+            "instructions": INSTRUCTIONS,
+        }),
+        Ask::Discover => json!({
             "supportedVersions": revisions(),
             "capabilities": {"tools": {}},
             "instructions": INSTRUCTIONS,
             "_meta": {"io.modelcontextprotocol/serverInfo": server()},
         }),
-        "tools/list" => {
+        Ask::ListTools => {
             let unlisted = |refusal: Refusal| {
                 Fault::new(StatusCode::OK, UNAVAILABLE, refusal.message()).with(refusal.payload(None))
             };
             Value::from_iter([("tools", agent.tools().await.map_err(unlisted)?)])
-        }
-        "ping" => return Ok(Bytes::from_static(b"{}")),
-        _ => {
-            let status = if is_stateless { StatusCode::NOT_FOUND } else { StatusCode::OK };
-            return Err(Fault::new(status, METHOD_NOT_FOUND, "Method not found"));
         }
     };
     if is_stateless {

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use adcp_ledger_core::{Caller, Error, Principal};
+use adcp_ledger_http::{Received, answer_body};
 use axum::{
     Router,
+    body::Body,
     extract::{Path, Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
     routing::post,
 };
+use bytes::Bytes;
 use futures_util::future::join_all;
 use serde_json::value::RawValue;
 use url::{Host, Url};
@@ -17,18 +20,19 @@ use url::{Host, Url};
 use crate::{
     Gateway,
     gateway::Agent,
-    rpc::{self, Fault},
+    rpc::{Fault, Message},
 };
 
 /// The most messages in one batch. Only MCP 2025-03-26 has batches.
 const MAX_BATCH: usize = 16;
+const MAX_BATCHED_RESULT_BYTES: usize = 256 << 10;
 
 impl Gateway {
     /// The routes. They can be merged into any axum app.
     pub fn router(self) -> Router {
         // There is no stream to GET and no session to DELETE, and MCP's word for that is 405.
         let endpoint = post(serve).fallback(async || StatusCode::METHOD_NOT_ALLOWED);
-        Router::new()
+        crate::identity::routes()
             .route("/mcp/{seller}", endpoint.clone())
             .route("/mcp/{seller}/", endpoint)
             .with_state(Arc::new(self))
@@ -83,30 +87,40 @@ async fn serve(
     let (head, body) = request.into_parts();
     let headers = &head.headers;
     gateway.check_origin(headers)?;
-    let (_principal, caller) = gateway.authenticate(headers)?;
+    let (principal, caller) = gateway.authenticate(headers)?;
     let agent = Agent {
         gateway: &gateway,
+        principal: &principal,
         caller: &caller,
         relay: gateway.ledger.relay(&caller, &seller).await?,
         traceparent: text(headers, "traceparent"),
     };
-    let received = gateway.intake.read(body).await?;
-    let body = received.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&received.body);
-    let body = str::from_utf8(body).map_err(Fault::not_json)?;
-    let reply = match body.trim_start().starts_with('[') {
-        true => batch(&agent, headers, body).await?.map(|json| (StatusCode::OK, json)),
-        false => rpc::answer(&agent, headers, body).await,
+    let mut received = gateway.intake.read_for(&caller.tenant, body).await?;
+    let body = std::mem::take(&mut received.body);
+    let (is_batch, messages) = read(headers, body, Arc::new(received))?;
+    let most = if is_batch { MAX_BATCHED_RESULT_BYTES } else { usize::MAX };
+    let mut replies = join_all(messages.into_iter().map(|message| message.answer(&agent, most))).await;
+    let (status, json) = match replies.pop() {
+        None => return Ok(StatusCode::ACCEPTED.into_response()),
+        Some(reply) if !is_batch => reply,
+        Some(last) => {
+            let replies: Vec<_> = replies.into_iter().chain([last]).map(|(_, json)| json).collect();
+            (StatusCode::OK, [&b"["[..], &replies.join(&b','), b"]"].concat())
+        }
     };
-    Ok(reply.map_or(StatusCode::ACCEPTED.into_response(), |(status, json)| respond(status, json)))
+    Ok(respond(status, answer_body(json)?))
 }
 
-async fn batch(agent: &Agent<'_>, headers: &HeaderMap, body: &str) -> Result<Option<Vec<u8>>, Fault> {
+/// Whether the body is a batch, and its messages that need a reply.
+fn read(headers: &HeaderMap, body: Bytes, room: Arc<Received>) -> Result<(bool, Vec<Message>), Fault> {
+    let body = str::from_utf8(&body).map_err(Fault::not_json)?.trim_start_matches('\u{feff}').trim_start();
+    if !body.starts_with('[') {
+        return Ok((false, Message::read(headers, body, &room).into_iter().collect()));
+    }
     let mut reader = serde_json::Deserializer::from_str(body);
     let messages = serde::Deserializer::deserialize_seq(&mut reader, Batch).map_err(Fault::not_json)?;
     reader.end().map_err(Fault::not_json)?;
-    let replies = join_all(messages.iter().map(|message| rpc::answer(agent, headers, message.get()))).await;
-    let replies: Vec<_> = replies.into_iter().flatten().map(|(_, json)| json).collect();
-    Ok((!replies.is_empty()).then(|| [&b"["[..], &replies.join(&b','), b"]"].concat()))
+    Ok((true, messages.iter().filter_map(|message| Message::read(headers, message.get(), &room)).collect()))
 }
 
 /// Reads a batch, and stops as soon as it is too long.
@@ -129,8 +143,8 @@ impl<'de> serde::de::Visitor<'de> for Batch {
     }
 }
 
-pub(crate) fn respond(status: StatusCode, json: Vec<u8>) -> Response {
-    let mut response = Response::new(json.into());
+pub(crate) fn respond(status: StatusCode, json: Body) -> Response {
+    let mut response = Response::new(json);
     *response.status_mut() = status;
     let mut set = |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
     set(header::CONTENT_TYPE, "application/json");

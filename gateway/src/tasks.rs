@@ -1,6 +1,6 @@
 //! Polls. The ledger answers for its operations, and the seller for the tasks that reads have started.
 
-use adcp_ledger_core::{Error, MARKER, OperationView};
+use adcp_ledger_core::{Error, Filter, MARKER, OperationView, Tenants};
 use adcp_ledger_protocol::Release;
 use bytes::Bytes;
 use serde::Serialize;
@@ -28,13 +28,22 @@ struct Task<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    context: Option<&'a Value>,
+    context: Option<&'a RawValue>,
 }
 
 impl Agent<'_> {
-    pub(crate) async fn poll(&self, request: &Value, context: Option<&Value>) -> Result<Bytes, Refusal> {
-        let id = request["task_id"].as_str().ok_or_else(|| Refusal::invalid("/task_id", "is required"))?;
-        let Some(id) = id.strip_prefix(PREFIX) else { return self.poll_seller(id, request, context).await };
+    pub(crate) async fn poll(
+        &self,
+        mut request: Value,
+        context: Option<&RawValue>,
+    ) -> Result<Bytes, Refusal> {
+        let Value::String(id) = request["task_id"].take() else {
+            return Err(Refusal::invalid("/task_id", "is required"));
+        };
+        // AdCP leaves the result out unless it is asked for. A model that forgot to ask would be left with no buy.
+        let wants_result = request["include_result"] != false;
+        let Some(id) = id.strip_prefix(PREFIX) else { return self.poll_seller(&id, request, context).await };
+        drop(request);
         if !id.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::NotFound.into());
         }
@@ -43,17 +52,69 @@ impl Agent<'_> {
             return Err(Error::NotFound.into());
         }
         let outcome = Outcome::of(&operation);
-        // AdCP leaves the result out unless it is asked for. A model that forgot to ask would be left with no buy.
-        let result = final_response(&outcome).filter(|_| request["include_result"] != false);
+        let result = wants_result.then(|| final_response(&outcome)).flatten();
         let task = Task { summary: summary(&operation, &outcome), result, context };
         Ok(tool_result(&serde_json::to_string(&task).expect("JSON always serializes"), false))
+    }
+
+    /// The agent's own writes to this seller, newest first. A filter can leave a page short.
+    pub(crate) async fn list_tasks(
+        &self,
+        request: Value,
+        context: Option<&RawValue>,
+    ) -> Result<Bytes, Refusal> {
+        const FILTERS: [(&str, &str, &str); 3] = [
+            ("status", "status", "statuses"),
+            ("task_type", "task_type", "task_types"),
+            ("task_id", "", "task_ids"),
+        ];
+        let (filters, paging) = (&request["filters"], &request["pagination"]);
+        let filter = Filter {
+            seller: Some(self.relay.seller().id.clone()),
+            staged_by: Some(self.caller.principal.clone()),
+            cursor: paging["cursor"].as_str().map(Into::into),
+            limit: paging["max_results"].as_u64().map(|size| size.clamp(1, 100) as usize),
+            ..Filter::default()
+        };
+        let page = self.gateway.ledger.queries().list(&Tenants::one(&self.caller.tenant), &filter).await;
+        let page = page.map_err(|error| match error {
+            Error::Invalid(_) => Refusal::invalid("/pagination/cursor", "is not one that a page gave"),
+            error => error.into(),
+        })?;
+        let is_wanted = |task: &Value| {
+            FILTERS.iter().all(|(member, one, any)| {
+                filters.get(one).is_none_or(|wanted| *wanted == task[member])
+                    && filters[any].as_array().is_none_or(|wanted| wanted.contains(&task[member]))
+            })
+        };
+        let mut tasks: Vec<_> =
+            page.items.iter().map(|it| summary(it, &Outcome::of(it))).filter(is_wanted).collect();
+        for task in &mut tasks {
+            let listed_as = ["signals", "creative"].into_iter().find(|domain| task["protocol"] == *domain);
+            task["domain"] = listed_as.unwrap_or("media-buy").into();
+        }
+        let applied =
+            FILTERS.iter().flat_map(|(_, one, any)| [one, any]).filter(|name| filters.get(name).is_some());
+        let mut response = json!({
+            "status": "completed",
+            "query_summary": {"returned": tasks.len(), "filters_applied": applied.collect::<Vec<_>>()},
+            "tasks": tasks,
+            "pagination": {"has_more": page.next_cursor.is_some()},
+        });
+        if let Some(cursor) = page.next_cursor {
+            response["pagination"]["cursor"] = cursor.into();
+        }
+        if let Some(context) = context {
+            response["context"] = json!(context);
+        }
+        Ok(tool_result(&response.to_string(), false))
     }
 
     async fn poll_seller(
         &self,
         id: &str,
-        request: &Value,
-        context: Option<&Value>,
+        request: Value,
+        context: Option<&RawValue>,
     ) -> Result<Bytes, Refusal> {
         let reply = self.relay.poll(id, request).await??;
         let mut task = match (reply.payload, reply.errors.first()) {
@@ -67,7 +128,7 @@ impl Agent<'_> {
             return Err(Error::NotFound.into());
         }
         if let Some(context) = context {
-            task["context"] = context.clone();
+            task["context"] = json!(context);
         }
         Ok(tool_result(&marker::strip(&task.to_string()), false))
     }

@@ -1,16 +1,44 @@
 //! Which tools an agent is offered, and where a call to each goes.
 
+use std::sync::Arc;
+
+use adcp_ledger_http::{Received, SMALL_BODY_BYTES};
 use adcp_ledger_protocol::{Tool, json};
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{gateway::Agent, refusal::Refusal};
 
 /// The names that SDKs give to a poll, the standard one first.
 const POLLS: [&str; 4] = ["get_task_status", "tasks_get", "tasks/get", "get_task"];
 
+/// A call to a tool, with the room that its request was parsed in.
+pub(crate) struct Call {
+    tool: String,
+    request: Result<Value, Refusal>,
+    traceparent: Option<String>,
+    room: Arc<Received>,
+}
+
+impl Call {
+    pub(crate) fn read(
+        tool: String,
+        arguments: &str,
+        traceparent: Option<String>,
+        room: Arc<Received>,
+    ) -> Self {
+        let request = match json::parse(arguments.as_bytes()) {
+            Ok(request) if request.is_object() => Ok(request),
+            Ok(_) => Err(Refusal::invalid("", "must be an object")),
+            Err(error) => Err(Refusal::invalid("", format!("are not valid JSON: {error}"))),
+        };
+        Self { tool, request, traceparent, room }
+    }
+}
+
 enum Route {
     Poll,
+    Tasks,
     Write(&'static Tool),
     Read,
 }
@@ -20,23 +48,33 @@ impl Agent<'_> {
         match self.relay.seller().endpoint.release.tool(name) {
             Some(tool) => Some(Route::Write(tool)),
             None if POLLS.contains(&name) => Some(Route::Poll),
+            None if name == "list_tasks" => Some(Route::Tasks),
             None => self.relay.tools().any(|read| read == name).then_some(Route::Read),
         }
     }
 
     /// The MCP result of a call. A refusal is a result too, so that a model gets to read it.
-    pub(crate) async fn call(&self, name: &str, arguments: &str, traceparent: Option<String>) -> Bytes {
-        let request = match json::parse(arguments.as_bytes()) {
-            Ok(request) if request.is_object() => request,
-            Ok(_) => return Refusal::invalid("", "must be an object").result(None),
-            Err(error) => return Refusal::invalid("", format!("are not valid JSON: {error}")).result(None),
+    pub(crate) async fn call(&self, Call { tool, request, traceparent, room }: Call) -> Bytes {
+        let request = match request {
+            Ok(request) => request,
+            Err(refusal) => return refusal.result(None),
         };
-        let context = request.get("context").filter(|context| context.is_object()).cloned();
-        let context = context.as_ref();
-        let answer = match self.route(name) {
-            Some(Route::Write(tool)) => self.write(tool, request, context, traceparent).await,
-            Some(Route::Poll) => self.poll(&request, context).await,
-            Some(Route::Read) => self.read(name, request).await,
+        let context = request.get("context").filter(|context| context.is_object());
+        let context = context.and_then(|context| to_raw_value(context).ok());
+        let context = context.as_deref();
+        // A large context is kept until it is echoed, so it keeps its room.
+        let _kept = context.is_some_and(|it| it.get().len() > SMALL_BODY_BYTES).then(|| room.clone());
+        let answer = match self.route(&tool) {
+            Some(Route::Write(tool)) => self.write(tool, request, context, traceparent, room).await,
+            Some(Route::Tasks) => self.list_tasks(request, context).await,
+            Some(route) => {
+                // The seller's reply needs room to be parsed in, and both calls drop the request at once.
+                room.rest();
+                match route {
+                    Route::Poll => self.poll(request, context).await,
+                    _ => self.read(&tool, request).await,
+                }
+            }
             None => Err(Refusal::terminal("UNSUPPORTED_FEATURE", "Unknown tool: it is not in tools/list.")),
         };
         answer.unwrap_or_else(|refusal| refusal.result(context))

@@ -56,6 +56,7 @@ pub use self::{
     admin::reconcile::{Adoption, Difference, Reconcile, Reconciled, UnreadAccount},
     admin::upgrade::Progress,
     error::{Error, Existing},
+    events::callbacks::{CALLBACK_STREAM, OwedCallback},
     events::{
         Claim, DEFAULT_MAX_EVENT_ATTEMPTS, DEFAULT_STREAM, EVENT_TYPES, Event, EventLease, EventTable,
         Events, OutboxFilter, OutboxItem, Subscription,

@@ -3,6 +3,7 @@
 //! Whatever is done under a lease touches only the events that it still holds. Once it has lapsed
 //! and another claim has taken it over, it does nothing.
 
+pub(crate) mod callbacks;
 mod leases;
 mod listing;
 mod queue;

@@ -125,6 +125,7 @@ impl Ledger {
                 .events
                 .iter()
                 .map(|kind| next.event(*kind, incoming, keep, entries, now, vault))
+                .chain(next.owed_callback(&effects.events, vault))
                 .collect(),
             backoff_until: effects.backoff_until,
         };

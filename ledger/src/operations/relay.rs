@@ -79,6 +79,11 @@ impl Ledger {
             AccessError::UnknownSeller => Error::NotFound,
             error => error.into(),
         })?;
+        if peer.seller.is_shared {
+            let why =
+                "the gateway does not serve a seller's entry that tenants share: give this tenant its own";
+            return Err(Error::Forbidden(why.into()));
+        }
         Ok(Relay { ledger: self, caller, seller: peer.seller })
     }
 }
@@ -98,7 +103,7 @@ impl Relay<'_> {
     }
 
     /// Calls a read tool with exactly this request.
-    pub async fn read(&self, tool: &str, request: &Value) -> Relayed<Reply> {
+    pub async fn read(&self, tool: &str, request: Value) -> Relayed<Reply> {
         if !self.tools().any(|known| known == tool) {
             return Err(Error::Forbidden("this tool is not a read".into()));
         }
@@ -107,9 +112,10 @@ impl Relay<'_> {
     }
 
     /// Polls a task of the seller's, under whichever name the seller gives that tool.
-    pub async fn poll(&self, task_id: &str, request: &Value) -> Relayed<Reply> {
-        let poll = async |client: &Client| client.poll(task_id, request.get("account")).await;
-        self.call(account("get_task_status", request), poll).await
+    pub async fn poll(&self, task_id: &str, request: Value) -> Relayed<Reply> {
+        let account = account("get_task_status", request);
+        let named = account.clone().filter(|account| !account.is_null());
+        self.call(account, async |client| client.poll(task_id, named.as_ref()).await).await
     }
 
     /// The seller's tools, as MCP lists them. It is empty if the seller publishes no list.
@@ -152,6 +158,6 @@ fn visit<'a>(
 }
 
 /// A request that could name an account and does not is about the seller's default, which may be all of them.
-fn account(tool: &str, request: &Value) -> Option<Value> {
-    request.get("account").cloned().or((!OTHER_READS.contains(&tool)).then_some(Value::Null))
+fn account(tool: &str, mut request: Value) -> Option<Value> {
+    request.get_mut("account").map(Value::take).or((!OTHER_READS.contains(&tool)).then_some(Value::Null))
 }

@@ -149,11 +149,14 @@ pub(crate) struct Secrets {
     /// stored apart, and pruned with the request.
     #[serde(default, skip_serializing)]
     pub(crate) in_request: Vec<String>,
+    /// The callback that an agent registered with the gateway, which may hold its credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) agents_callback: Option<Value>,
 }
 
 impl Secrets {
     pub(crate) fn new(seed: [u8; 32]) -> Self {
-        Self { seed: Digest(seed), request_key: None, in_request: Vec::new() }
+        Self { seed: Digest(seed), request_key: None, in_request: Vec::new(), agents_callback: None }
     }
 
     /// The credential of a legacy HMAC or bearer callback.

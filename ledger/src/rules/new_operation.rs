@@ -55,6 +55,12 @@ pub struct NewOperation {
     /// Lets a purchase take a natural key whose buy the seller has shown as canceled. It is not part of the content.
     #[serde(skip)]
     pub key_ends_with_buy: bool,
+    /// Judges a repeat as a seller does: by the request without its `context` and `governance_context`.
+    #[serde(skip)]
+    pub replays_as_a_seller: bool,
+    /// Where the gateway is to tell its agent of the outcome. It is stored sealed, and is not part of the content.
+    #[serde(skip)]
+    pub callback: Option<Value>,
     /// A W3C `traceparent`, carried to the seller and the events. It is not part of the content.
     #[serde(skip)]
     pub traceparent: Option<String>,
@@ -90,6 +96,8 @@ impl NewOperation {
             adopt: None,
             media_buy_id: None,
             key_ends_with_buy: false,
+            replays_as_a_seller: false,
+            callback: None,
             traceparent: None,
         }
     }

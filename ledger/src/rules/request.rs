@@ -33,6 +33,15 @@ const DEFAULT_SEND_WITHIN: Duration = Duration::from_secs(86400);
 
 impl NewOperation {
     fn content(&self, request: &[u8]) -> Digest {
+        if let Some(members) = self.request.as_object().filter(|_| self.replays_as_a_seller) {
+            let members = members.iter().map(|(name, member)| (name.as_str(), member));
+            let hashed = members.filter(|(name, _)| !matches!(*name, "context" | "governance_context"));
+            return Digest::of(&[
+                self.seller.as_bytes(),
+                self.tool_name().as_bytes(),
+                &json::canonical_object(hashed),
+            ]);
+        }
         let mut rest = json!([
             self.seller,
             self.natural_key,
@@ -156,6 +165,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     });
     drop(supplied);
     secrets.in_request = crate::rules::redact::secrets_in(&new.request);
+    secrets.agents_callback = new.callback.take();
     let caller_knows_key = own_key.is_some() || new.hold;
     let request_key = own_key.unwrap_or_else(|| Uuid::new_v4().to_string());
     if let Some(members) = new.request.as_object_mut() {

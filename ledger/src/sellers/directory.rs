@@ -6,6 +6,7 @@ use adcp_ledger_protocol::Secret;
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use url::Url;
 
 use super::access::{Access, AccessError, Authorizer};
 use crate::{
@@ -87,12 +88,30 @@ pub struct Principal {
     pub role: Role,
     /// Its API tokens. Any of them will do, so that one can be rotated.
     pub tokens: Vec<Secret>,
+    /// Where the gateway may call it back: at these URLs, and below them.
+    pub callback_urls: Vec<Url>,
 }
 
 impl Principal {
     /// A principal with no API token.
     pub fn new(id: impl Into<String>, tenants: Tenants, role: Role) -> Self {
-        Self { id: id.into(), tenants, role, tokens: Vec::new() }
+        Self { id: id.into(), tenants, role, tokens: Vec::new(), callback_urls: Vec::new() }
+    }
+
+    /// Whether `url` is one of its `callback_urls`, or below one by whole steps of the path.
+    pub fn may_be_called_at(&self, url: &Url) -> bool {
+        // A server that decodes these before it resolves `..` would leave the listed path.
+        let path = url.path().to_ascii_lowercase();
+        let is_plain = !["%2f", "%5c", "%25", "..;"].iter().any(|escape| path.contains(escape));
+        let is_below = |listed: &Url| {
+            let rest = url.path().strip_prefix(listed.path().trim_end_matches('/'));
+            listed.origin() == url.origin()
+                && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        is_plain
+            && url.username().is_empty()
+            && url.password().is_none()
+            && self.callback_urls.iter().any(is_below)
     }
 
     /// This principal acting for `tenant`, which may be left out if it has only one.

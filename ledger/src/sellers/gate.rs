@@ -19,6 +19,9 @@ use crate::{
     store::Store,
 };
 
+/// How long a caller's read waits for the database to say whether its account is backed off.
+const RELAYS_WAIT: Duration = Duration::from_millis(250);
+
 /// What a call is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Call {
@@ -123,7 +126,12 @@ impl Gate {
         };
         if matches!(visit.call, Call::Follow | Call::Watch | Call::Relay) {
             let account = account_digest(visit.tenant, visit.seller, visit.account);
-            match self.store.backoff_until(account).await {
+            let backoff = self.store.backoff_until(account);
+            let backoff = match visit.call {
+                Call::Relay => tokio::time::timeout(RELAYS_WAIT, backoff).await.unwrap_or(Ok(None)),
+                _ => backoff.await,
+            };
+            match backoff {
                 Ok(Some(until)) => return Err(Closed::Backoff(until)),
                 // A caller's read records nothing, so it can do without the database.
                 Err(error) if visit.call != Call::Relay => return Err(Closed::Unavailable(error)),

@@ -97,7 +97,7 @@ impl Room {
 }
 
 /// The same bytes, which keep `kept` alive.
-pub(crate) fn keeping(bytes: Bytes, kept: impl Send + 'static) -> Bytes {
+pub fn keeping(bytes: Bytes, kept: impl Send + 'static) -> Bytes {
     struct Both<T>(Bytes, T);
     impl<T> AsRef<[u8]> for Both<T> {
         fn as_ref(&self) -> &[u8] {

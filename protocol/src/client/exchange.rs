@@ -52,6 +52,7 @@ pub(super) struct Exchange<'a> {
     pub resume: &'a (dyn Fn() -> RequestBuilder + Sync),
     /// Whether the request names an MCP session.
     pub in_session: bool,
+    pub is_relayed: bool,
     /// Set when the status suggests that the session or the card's endpoint is gone, proved or not.
     pub route_in_doubt: bool,
     /// The HTTP status, once there is one.
@@ -92,7 +93,7 @@ impl Exchange<'_> {
         let (mut raw, mut message) = if is_stream(&response) {
             self.read_stream(response).await?
         } else {
-            read_json(response).await?
+            self.read_json(response).await?
         };
         if !self.is_ours(&message) {
             // The body may be another caller's, so none of it is kept.
@@ -100,13 +101,37 @@ impl Exchange<'_> {
         }
         if let Some(struck) = self.without_token(&raw) {
             drop(message);
-            (message, raw) = (json::parse(&struck).unwrap_or_default(), struck);
+            (message, raw) =
+                (self.outline(&struck).or_else(|| json::parse(&struck).ok()).unwrap_or_default(), struck);
         }
         match (extract::take(&mut message, "result"), &message["error"]) {
             (result @ Value::Object(_), Value::Null) => Ok(Answer::Result { raw, result, session }),
             (Value::Null, error @ Value::Object(_)) => self.rpc_error(raw, error, None),
             _ => Err(broken("it does not hold exactly one of result and error".into(), None, &raw)),
         }
+    }
+
+    async fn read_json(&self, response: Response) -> Result<(Bytes, Value), Failure> {
+        let (raw, _arrived) = read_body(response, json::MAX_BYTES).await?;
+        match self.open(raw).await? {
+            (raw, Ok(message)) => Ok((raw, message)),
+            (raw, Err(error)) => Err(broken(format!("it is not valid JSON: {error}"), None, &raw)),
+        }
+    }
+
+    /// A message's bytes, which from now on keep their room, and what they say.
+    async fn open(&self, raw: Bytes) -> Result<(Bytes, Result<Value, json::JsonError>), Failure> {
+        if let Some(outline) = self.outline(&raw) {
+            let room = PARSED.take(Party::current(), budget::cost(raw.len(), 0)).await;
+            return Ok((room.keep_with(raw), Ok(outline)));
+        }
+        let raw = ready_to_parse(raw).await?;
+        let message = json::parse(raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw));
+        Ok((raw, message))
+    }
+
+    fn outline(&self, raw: &[u8]) -> Option<Value> {
+        self.is_relayed.then(|| extract::outline_of_success(raw))?
     }
 
     /// Only this exchange knows an OAuth token, so an echo of it goes no further. A short one could be part of an id.
@@ -156,9 +181,9 @@ impl Exchange<'_> {
             REPLIES.cover(Party::current(), &mut room, arrived.min(json::MAX_BYTES), json::MAX_BYTES).await;
             let mut chunk = &chunk[..];
             while let Some(raw) = events.next_event(&mut chunk).map_err(too_large)? {
-                let raw = ready_to_parse(raw).await?;
+                let (raw, message) = self.open(raw).await?;
                 (room, arrived) = (Room::default(), chunk.len());
-                let message = json::parse(&raw).unwrap_or_default();
+                let message = message.unwrap_or_default();
                 if self.has_our_id(&message) && message.get("method").is_none() {
                     tokio::spawn(tokio::time::timeout(LINGER, async move { response.chunk().await }));
                     return Ok((raw, message));
@@ -182,7 +207,9 @@ impl Exchange<'_> {
                 self.describe(&format!("HTTP {status}"), challenge.as_bytes()),
             ));
         }
-        let raw = read_body(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
+        let (raw, arrived) = read_body(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
+        let raw = ready_to_parse(raw).await.unwrap_or_default();
+        drop(arrived);
         let raw = self.without_token(&raw).unwrap_or(raw);
         let mut body = json::parse(&raw).unwrap_or_default();
         let detail = self.describe(&format!("HTTP {status}"), &raw);
@@ -303,7 +330,7 @@ pub(super) async fn fetch(request: RequestBuilder, timeout: Duration) -> Result<
 }
 
 /// Reads a body no faster than there is room for it.
-async fn read_body(mut response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
+async fn read_body(mut response: Response, max_bytes: usize) -> Result<(Bytes, Room), Failure> {
     let declared = response.content_length().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     let (mut body, mut room) = (Vec::new(), Room::default());
     let mut needed = declared.unwrap_or(0);
@@ -312,7 +339,7 @@ async fn read_body(mut response: Response, max_bytes: usize) -> Result<Bytes, Fa
         body.reserve(needed - body.len());
         match response.chunk().await.map_err(|error| lost(redact::cause(error)))? {
             Some(chunk) => body.extend_from_slice(&chunk),
-            None => return ready_to_parse(body.into()).await,
+            None => return Ok((body.into(), room)),
         }
         needed = needed.max(body.len());
     }
@@ -327,14 +354,6 @@ async fn ready_to_parse(raw: Bytes) -> Result<Bytes, Failure> {
         return Err(broken(json::JsonError::TooHeavy.to_string(), None, &raw));
     }
     Ok(PARSED.take(Party::current(), budget::cost(raw.len(), weight)).await.keep_with(raw))
-}
-
-async fn read_json(response: Response) -> Result<(Bytes, Value), Failure> {
-    let raw = read_body(response, json::MAX_BYTES).await?;
-    match json::parse(raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw)) {
-        Ok(message) => Ok((raw, message)),
-        Err(error) => Err(broken(format!("it is not valid JSON: {error}"), None, &raw)),
-    }
 }
 
 fn is_stream(response: &Response) -> bool {

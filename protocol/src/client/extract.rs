@@ -37,6 +37,24 @@ pub fn mcp(raw: Bytes, mut result: Value) -> Reply {
     Reply { raw, text: payload.is_none().then(text).flatten(), payload, errors, ..Reply::default() }
 }
 
+/// A JSON-RPC message with its result left empty, if that is an MCP result and no error. Skipping a
+/// result takes a fraction of the time that parsing it does, and no memory.
+pub(super) fn outline_of_success(raw: &[u8]) -> Option<Value> {
+    #[derive(serde::Deserialize)]
+    struct Message {
+        id: String,
+        result: Outcome,
+        error: Option<serde::de::IgnoredAny>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Outcome {
+        #[serde(rename = "isError")]
+        is_error: Option<bool>,
+    }
+    let Message { id, result, error } = serde_json::from_slice(raw).ok()?;
+    (error.is_none() && result.is_error != Some(true)).then(|| serde_json::json!({"id": id, "result": {}}))
+}
+
 /// Reads the `error` of a JSON-RPC response, if it carries an AdCP error.
 pub fn rpc_error(raw: Bytes, error: &Value) -> Option<Reply> {
     Some(failed(raw, std::slice::from_ref(&error["data"]))).filter(|reply| !reply.errors.is_empty())

@@ -182,6 +182,7 @@ impl Link {
             secrets: &token.values,
             resume: &resume,
             in_session: headers.contains_key(SESSION_HEADER),
+            is_relayed: request.is_relayed,
             route_in_doubt: false,
             status: 0,
         };

@@ -152,8 +152,15 @@ impl Client {
     }
 
     /// Calls a read tool with exactly these arguments, a JSON object, and mends nothing in the reply.
+    /// An MCP seller's successful result is not parsed: it is in `raw`, and there is no `payload`.
     pub async fn relay(&self, tool: &str, arguments: &[u8]) -> Result<Reply, Failure> {
-        self.link()?.ask(|route| Ok(route.call(tool, arguments, None, None)), Link::reply).await
+        let request = |route: &Route| {
+            Ok(request::Request {
+                is_relayed: route.card.is_none(),
+                ..route.call(tool, arguments, None, None)
+            })
+        };
+        self.link()?.ask(request, Link::reply).await
     }
 
     /// Asks an MCP seller for its tools, and gives them as it lists them. An A2A seller's skills are

@@ -11,6 +11,8 @@ pub(super) struct Request<'a> {
     /// The AdCP tool that it calls.
     pub tool: Option<&'a str>,
     pub body: Bytes,
+    /// Whether a successful result is only passed on, and so need not be parsed.
+    pub is_relayed: bool,
 }
 
 impl<'a> Request<'a> {
@@ -21,7 +23,7 @@ impl<'a> Request<'a> {
         out.raw(r#"{"jsonrpc":"2.0","id":"#).value(&id).raw(r#","method":"#).value(method);
         params(out.raw(r#","params":"#));
         out.raw("}");
-        Self { id: Some(id), method, tool, body: out.0.into() }
+        Self { id: Some(id), method, tool, body: out.0.into(), is_relayed: false }
     }
 
     /// A request that calls no tool.
@@ -33,7 +35,7 @@ impl<'a> Request<'a> {
 
     pub fn notification(method: &'static str) -> Self {
         let body = format!(r#"{{"jsonrpc":"2.0","method":"{method}"}}"#).into();
-        Self { id: None, method, tool: None, body }
+        Self { id: None, method, tool: None, body, is_relayed: false }
     }
 }
 

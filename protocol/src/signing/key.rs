@@ -73,6 +73,12 @@ impl SigningKey {
         format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", STANDARD.encode(der))
     }
 
+    /// The Ed25519 key of a secret seed, named by its RFC 7638 thumbprint.
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        let pair = Pair::Ed25519(Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed"));
+        Self { key_id: pair.thumbprint(), pair }
+    }
+
     /// Reads a PKCS#8 or SEC1 key. Without a `key_id` it is named by its RFC 7638 thumbprint.
     pub fn from_pem(pem: &str, key_id: Option<&str>) -> Result<Self, KeyError> {
         let pem = pem.trim_start_matches('\u{feff}').trim();
@@ -86,7 +92,7 @@ impl SigningKey {
             .map_err(|_| KeyError::Unsupported)?;
         let plain = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'"' && byte != b'\\';
         let key_id = match key_id {
-            None => URL_SAFE_NO_PAD.encode(crate::json::digest(&pair.public_members())),
+            None => pair.thumbprint(),
             Some(id) if (1..=MAX_KEY_ID_BYTES).contains(&id.len()) && id.bytes().all(plain) => id.to_owned(),
             Some(_) => return Err(KeyError::KeyId),
         };
@@ -175,6 +181,10 @@ impl Pair {
             Self::Ed25519(_) => Algorithm::Ed25519,
             Self::Es256(_) => Algorithm::Es256,
         }
+    }
+
+    fn thumbprint(&self) -> String {
+        URL_SAFE_NO_PAD.encode(crate::json::digest(&self.public_members()))
     }
 
     /// The members of the JWK that its thumbprint covers.

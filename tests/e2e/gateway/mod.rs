@@ -1,6 +1,9 @@
 //! The gateway, as agents meet it.
 
+mod callbacks;
+mod clients;
 mod reads;
+mod storyboards;
 mod transport;
 mod writes;
 

@@ -1,10 +1,11 @@
 //! What passes through: reads, tools and capabilities.
 
+use adcp_ledger_core::{Tenants, protocol::net::http_client};
 use axum::{Json, Router, http::HeaderMap, routing::post};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{configure, message, plan, start};
+use super::{Agent, configure, message, plan, start};
 use crate::support::{Setup, World, api::send, world::principals};
 
 #[tokio::test]
@@ -144,5 +145,16 @@ async fn another_tool_is_relayed_only_if_configured_and_a_write_never() {
     assert_eq!(agent.call("vendor_forecast", &json!({"days": 3})).await["echo"], json!({"days": 3}));
     agent.refused("vendor_book", &json!({}), "UNSUPPORTED_FEATURE").await;
     let relay = world.ledger.relay(&world.buyer, &world.seller.id).await.unwrap();
-    assert!(relay.read("buy_products", &plan("sync-1")).await.is_err());
+    assert!(relay.read("buy_products", plan("sync-1")).await.is_err());
+}
+
+#[tokio::test]
+async fn an_entry_that_tenants_share_is_not_served() {
+    let (world, Agent { url, token }) = start(Setup::default().without_worker()).await;
+    for tenants in [Tenants::All, Tenants::Named(vec!["acme".into(), "globex".into()])] {
+        world.directory.replace(principals(), vec![(tenants, world.seller.clone())]).unwrap();
+        let answer =
+            send(http_client().post(&url).bearer_auth(&token).json(&message("tools/list", json!({})))).await;
+        assert!(answer.expect(403)["error"]["message"].as_str().unwrap().contains("share"));
+    }
 }

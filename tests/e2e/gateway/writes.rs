@@ -20,7 +20,8 @@ async fn a_retry_is_a_replay_at_any_replica_and_other_content_is_a_conflict() {
 
     world.sandbox.forget_keys();
     let replica = Agent::of(&world, |gateway| gateway).await;
-    bought["replayed"] = true.into();
+    request["context"] = json!({"trace": "t-2"});
+    (bought["replayed"], bought["context"]) = (true.into(), request["context"].clone());
     assert_eq!(replica.call("buy_products", &request).await, bought);
     request["purchases"][0]["budget"] = 2000.into();
     replica.refused("buy_products", &request, "IDEMPOTENCY_CONFLICT").await;
@@ -55,7 +56,7 @@ async fn racing_plans_for_one_order_buy_once_and_are_told_what_exists() {
     assert_eq!((&task["task_type"], task["result"].get("context")), (&json!("buy_products"), None));
 
     let error = agent.refused("buy_products", &plan("manual-1"), "POLICY_VIOLATION").await;
-    assert_eq!(error["details"]["task_id"], task["task_id"]);
+    assert_eq!(error["details"]["media_buy_id"], task["result"]["media_buy_id"]);
     assert!(["natural", "after", "new "].iter().all(|hint| !error.to_string().contains(hint)), "{error}");
     assert_eq!(world.sandbox.total_purchases(), 1);
 }
@@ -70,7 +71,7 @@ async fn an_agent_can_name_its_order_itself() {
     };
     agent.write("buy_products", &named("sync-1", "line-1".into())).await;
     agent.write("buy_products", &named("sync-1", "line-2".into())).await;
-    agent.refused("buy_products", &named("sync-2", "line-1".into()), "POLICY_VIOLATION").await;
+    agent.refused("buy_products", &named("sync-2", "Line-1".into()), "POLICY_VIOLATION").await;
     for bad in [json!(7), json!("")] {
         let error = agent.refused("buy_products", &named("sync-3", bad), "INVALID_REQUEST").await;
         assert_eq!(error["field"], "context.adcp_ledger.natural_key");
@@ -189,4 +190,54 @@ async fn without_the_database_a_write_is_refused_as_retryable_and_reads_go_on() 
     );
     agent.call("list_products", &json!({})).await;
     assert!(world.sandbox.order("sync-1").is_none());
+}
+
+#[tokio::test]
+async fn an_agent_lists_its_own_tasks() {
+    let (_world, agent) = start(Setup::default()).await;
+    agent.write("buy_products", &plan("sync-1")).await;
+    let open = agent.call("buy_products", &plan("manual-1")).await;
+    let first = agent.call("list_tasks", &json!({"pagination": {"max_results": 1}})).await;
+    assert_eq!(first["tasks"][0]["task_id"], open["task_id"]);
+    let next =
+        agent.call("list_tasks", &json!({"pagination": {"cursor": first["pagination"]["cursor"]}})).await;
+    assert_eq!(
+        (&next["tasks"][0]["status"], &next["pagination"]),
+        (&json!("completed"), &json!({"has_more": false}))
+    );
+    let waiting = agent.call("list_tasks", &json!({"filters": {"statuses": ["submitted"]}})).await;
+    assert_eq!(waiting["tasks"], first["tasks"]);
+    let colleague = Agent { token: "colleague-token".into(), ..agent };
+    assert_eq!(colleague.call("list_tasks", &json!({})).await["tasks"], json!([]));
+}
+
+#[tokio::test]
+async fn the_sellers_cancellation_frees_a_derived_key_and_not_a_named_one() {
+    let (world, agent) = start(Setup::default()).await;
+    let named = || {
+        let mut request = plan("sync-2");
+        request["context"] = json!({"adcp_ledger": {"natural_key": "order-2"}});
+        request
+    };
+    for request in [plan("sync-1"), named()] {
+        let bought = agent.write("buy_products", &request).await;
+        let (account, id) = (&request["account"], &bought["media_buy_id"]);
+        let cancel = json!({"account": account, "media_buy_id": id, "revision": 1, "canceled": true});
+        assert_eq!(agent.write("control_media_buy", &keyed(cancel)).await["media_buy_status"], "canceled");
+    }
+    agent.write("buy_products", &plan("sync-1")).await;
+    agent.refused("buy_products", &plan("sync-1"), "POLICY_VIOLATION").await;
+    agent.refused("buy_products", &named(), "POLICY_VIOLATION").await;
+    assert_eq!(["sync-1", "sync-2"].map(|order| world.sandbox.purchases(order)), [2, 1]);
+}
+
+#[tokio::test]
+async fn an_accepted_amendment_is_a_change_to_its_buy() {
+    let (world, agent) = start(Setup::default()).await;
+    let id = agent.write("buy_products", &plan("sync-1")).await["media_buy_id"].take();
+    let mut request = samples::request(Release::V3_2.tool("accept_proposal").unwrap());
+    request["proposal_id"] = format!("cancel:{}", id.as_str().unwrap()).into();
+    request["context"] = json!({"adcp_ledger": {"media_buy_id": id}});
+    assert_eq!(agent.write("accept_proposal", &request).await["media_buy_id"], id);
+    assert_eq!((world.sandbox.total_purchases(), &*world.sandbox.buys()[0].status), (1, "canceled"));
 }
