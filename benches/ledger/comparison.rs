@@ -74,6 +74,9 @@ pub async fn run(bench: &Bench) -> Result<()> {
             targets.add(name, median, " ms", Goal::AtMost(200.0));
         }
     }
+    if bench.runs(Scenario::Gateway) {
+        crate::gateway::compare(bench, &mut targets).await?;
+    }
     targets.print("Targets");
     Ok(())
 }

@@ -48,6 +48,8 @@ pub struct Setup {
     pub poll_interval: Option<Duration>,
     /// Another way to the cluster.
     pub database_url: Option<String>,
+    /// More of the configuration file.
+    pub more: &'static str,
 }
 
 impl Default for Setup {
@@ -57,6 +59,7 @@ impl Default for Setup {
             transport: Transport::Mcp,
             poll_interval: Some(Duration::from_secs(86_400)),
             database_url: None,
+            more: "",
         }
     }
 }
@@ -233,7 +236,7 @@ impl Deployment<'_> {
             "#
         );
         let path = self.file("toml");
-        std::fs::write(&path, text)?;
+        std::fs::write(&path, text + self.setup.more)?;
         Ok(path)
     }
 

@@ -8,6 +8,7 @@ mod callbacks;
 mod cluster;
 mod comparison;
 mod deployment;
+mod gateway;
 mod http;
 mod large;
 mod lifecycles;
@@ -41,6 +42,8 @@ enum Scenario {
     Callbacks,
     /// Whole buys through the HTTP API, and the process's memory and start-up time
     Buys,
+    /// Buys and reads through the gateway, against FastMCP's proxy and the seller alone
+    Gateway,
     /// The three rates on a full database, then its pages and its idle cost
     Large,
     /// A long run, a run under a held snapshot, and a run with a slow link to the database
@@ -52,7 +55,7 @@ enum Scenario {
 #[derive(Parser)]
 #[command(name = "make bench ARGS=", about = "Measures the ledger and its peers, and prints Markdown")]
 struct Args {
-    #[arg(default_values = ["lifecycles", "callbacks", "buys"])]
+    #[arg(default_values = ["lifecycles", "callbacks", "buys", "gateway"])]
     scenarios: Vec<Scenario>,
     /// Measure the ledger alone
     #[arg(long)]

@@ -17,7 +17,7 @@ use crate::{
 
 const SCHEMA: &str = "peer";
 
-fn python(bench: &Bench) -> Result<Command> {
+pub fn python(bench: &Bench) -> Result<Command> {
     let python = std::path::absolute(&bench.args.python)?;
     ensure!(python.exists(), "there is no {}: use `make bench`, or pass --no-peers", python.display());
     let mut command = Command::new(python);

@@ -1,6 +1,7 @@
 //! The far end of the outbox: which of a round's settlements have arrived.
 
 use std::{
+    collections::HashMap,
     net::SocketAddr,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -59,6 +60,8 @@ pub struct Tally(Arc<(Mutex<Expected>, Notify)>);
 struct Expected {
     id_prefix: String,
     arrived: Vec<bool>,
+    /// Event ids that do not hold their number.
+    numbers: HashMap<String, usize>,
     missing: usize,
 }
 
@@ -69,12 +72,19 @@ impl Tally {
 
     pub fn expect(&self, batch: &Batch) {
         let id_prefix = format!("{TENANT}/{}-", batch.prefix);
-        *self.expected() = Expected { id_prefix, arrived: vec![false; batch.count], missing: batch.count };
+        let arrived = vec![false; batch.count];
+        *self.expected() = Expected { id_prefix, arrived, missing: batch.count, numbers: HashMap::new() };
+    }
+
+    /// Gives the ids of the expected operations, in order, where the gateway chooses them.
+    pub fn rename(&self, ids: impl Iterator<Item = String>) {
+        self.expected().numbers = ids.map(|id| format!("{TENANT}/{id}")).zip(0..).collect();
     }
 
     pub fn record(&self, event_id: &str) {
         let expected = &mut *self.expected();
         let n = event_id.strip_prefix(&expected.id_prefix).and_then(|n| n.parse::<usize>().ok());
+        let n = n.or_else(|| expected.numbers.get(event_id).copied());
         if let Some(arrived @ false) = n.and_then(|n| expected.arrived.get_mut(n)) {
             *arrived = true;
             expected.missing -= 1;
