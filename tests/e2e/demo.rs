@@ -33,7 +33,7 @@ async fn the_demo_plays_every_scene_agrees_with_the_seller_and_leaves_nothing() 
     let mut ran = place.run(&["demo"]).await.succeeds();
     for text in [
         "SIGKILL",
-        "natural_key_held",
+        "already been bought",
         "BUDGET_TOO_LOW",
         "approves",
         "7 settled",

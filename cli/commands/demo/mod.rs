@@ -113,13 +113,15 @@ impl Show<'_> {
     }
 
     async fn crash(&mut self) -> anyhow::Result<String> {
-        let order = self.scene("The calling process is killed in mid-buy", Behaviour::Sync)?;
+        let order =
+            self.scene("An agent buys over MCP, and the gateway is killed in mid-buy", Behaviour::Sync)?;
         self.stage.seller.hold_replies();
-        self.put(&order, "night-radio").await?;
+        let call = tokio::spawn(self.stage.buy_as_agent("night-radio", &order));
         until("the seller to book", || self.stage.seller.purchases(&order) > 0).await?;
         self.narrate(&order).await?;
         let pid = self.stage.pid("api");
         self.stage.kill(|role| role == "api").await;
+        call.abort();
         self.aside("SIGKILL", &format!("The seller has booked. Process {pid} dies before it can hear so."))?;
         self.stage.seller.release_replies();
         self.stage.start_api().await?;
@@ -128,13 +130,14 @@ impl Show<'_> {
     }
 
     async fn buy_again(&mut self, order: &str) -> anyhow::Result<()> {
-        let id =
-            self.scene("The agent forgets that buy, and plans it again under a new id", Behaviour::Sync)?;
-        let body = Some(operation(order, "night-radio"));
-        let (status, problem) = self.stage.call(Method::PUT, &format!("operations/{id}"), body).await?;
-        ensure!(status == 409, "the second purchase of {order} got {status}, not 409");
-        let code = problem["code"].as_str().unwrap_or_default();
-        self.aside("api", &format!("{status} {code}: the order has been bought already."))?;
+        self.scene("The agent forgets that buy, and plans it again with a new key", Behaviour::Sync)?;
+        let response = self.stage.buy_as_agent("night-radio", order).await?;
+        let error = &response["adcp_error"];
+        ensure!(
+            error["details"]["reason"] == "already_ordered",
+            "the second plan for {order} got {response}"
+        );
+        self.aside("gateway", error["message"].as_str().unwrap_or_default())?;
         self.outcome(&self.out.paint(Style::Green, "refused"), order)
     }
 
@@ -225,8 +228,15 @@ impl Show<'_> {
             .map(drop)
     }
 
+    /// Where the API has an order's operation, whose id the gateway may have chosen.
+    async fn path(&self, order: &str) -> anyhow::Result<String> {
+        let page =
+            self.stage.ask(Method::GET, &format!("operations?purchase_order_ref={order}"), None).await?;
+        Ok(format!("operations/{}", page["items"][0]["id"].as_str().context("the order has no operation")?))
+    }
+
     async fn reach(&self, order: &str, state: State) -> anyhow::Result<OperationView> {
-        let path = format!("operations/{order}?wait={}", PATIENCE.as_secs() / 2);
+        let path = format!("{}?wait={}", self.path(order).await?, PATIENCE.as_secs() / 2);
         let operation: OperationView =
             serde_json::from_value(self.stage.ask(Method::GET, &path, None).await?)?;
         ensure!(operation.is(state), "{order} is {}, not {state}", operation.state);
@@ -248,7 +258,8 @@ impl Show<'_> {
 
     /// Prints what is new in the ledger's own history of a buy.
     async fn narrate(&mut self, order: &str) -> anyhow::Result<()> {
-        let mut history = self.stage.ask(Method::GET, &format!("operations/{order}/history"), None).await?;
+        let path = format!("{}/history", self.path(order).await?);
+        let mut history = self.stage.ask(Method::GET, &path, None).await?;
         let items: Vec<HistoryItem> = serde_json::from_value(history["items"].take())?;
         for item in items.iter().skip(self.told).filter(|item| item.kind != "staged") {
             let source = self.out.paint(Style::Dim, &format!("{:9}", item.source));

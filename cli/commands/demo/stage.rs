@@ -8,10 +8,10 @@ use std::{
 
 use adcp_ledger_core::LedgerKey;
 use adcp_ledger_protocol::net::http_client;
-use adcp_ledger_sandbox::{Postgres, Seller, SellerOptions, Sink};
+use adcp_ledger_sandbox::{Postgres, Seller, SellerOptions, Sink, samples};
 use anyhow::{Context, bail};
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -104,6 +104,21 @@ impl Stage {
             (200..300, body) => Ok(body),
             (status, body) => bail!("the API answered {path} with {status}: {body}"),
         }
+    }
+
+    /// Plans an order afresh and buys it through the gateway, as an agent on MCP does. It gives the AdCP response.
+    pub fn buy_as_agent(
+        &self,
+        seller: &str,
+        order: &str,
+    ) -> impl Future<Output = anyhow::Result<Value>> + use<> {
+        let mut arguments = samples::buy(order);
+        arguments["idempotency_key"] = uuid::Uuid::new_v4().to_string().into();
+        let params = json!({"name": "buy_products", "arguments": arguments});
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+        let request = http_client().post(format!("{}/mcp/{seller}", self.api_url));
+        let request = request.bearer_auth(&self.token).timeout(PATIENCE).json(&call);
+        async { Ok(request.send().await?.json::<Value>().await?["result"]["structuredContent"].clone()) }
     }
 
     fn configure(&self, public_url: Option<&str>) -> anyhow::Result<()> {
