@@ -41,6 +41,31 @@ begin
 end
 $$;
 
+create type converted_spend as (tenant text, seller text, media_buy_id text, account text, currency text, amount numeric);
+create type converted_buy as (tenant text, seller text, media_buy_id text, document text);
+
+-- Format 1 knew no amounts. It kept only each buy's latest spend, so that is dated by the buy's last check.
+create function upgrade_money(charges charge[], spend converted_spend[], buys converted_buy[]) returns void
+language plpgsql
+set search_path from current
+set enable_hashjoin = off
+set enable_mergejoin = off
+set jit = off
+as $$
+begin
+    perform add_charges(charges, null, '{}');
+
+    insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent)
+    select quarter_of(coalesce(m.checked_at, m.created_at)), s.tenant, s.seller, s.account, '', s.currency, 0, 0, sum(s.amount)
+    from unnest(spend) s join media_buys m using (media_buy_id, seller, tenant)
+    where s.amount <> 0
+    group by 1, 2, 3, 4, 6;
+
+    update media_buys m set document = b.document
+    from unnest(buys) b where (m.media_buy_id, m.seller, m.tenant) = (b.media_buy_id, b.seller, b.tenant);
+end
+$$;
+
 create function finish_upgrade() returns void
 language plpgsql
 set search_path from current
@@ -50,7 +75,7 @@ begin
         raise 'an operation in format_1_operations has no row in format_1_states: restore it, or delete the operation';
     end if;
     drop table format_1_operations, format_1_states;
-    drop function upgrade_operations, finish_upgrade;
-    drop type converted;
+    drop function upgrade_operations, upgrade_money, finish_upgrade;
+    drop type converted, converted_spend, converted_buy;
 end
 $$;

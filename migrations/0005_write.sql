@@ -36,7 +36,7 @@ create function write(
     staged new_operation[], expected expectation[],
     opened decision[], moved decision[], settled decision[], amended decision[],
     reliances reliance[], line_writes line_write[], used_keys replay_key[], history_rows history_row[], side_effects side_effect[],
-    events event[], buys buy_write[],
+    events event[], buys buy_write[], charges charge[], reservations reservation[],
     out now timestamptz, out refused uuid[], out reasons text[]
 )
 language plpgsql
@@ -65,6 +65,13 @@ begin
                          where d.decided_at not between started - tolerance and started + tolerance);
     end if;
     reasons := array_fill('moved'::text, array[cardinality(refused)]);
+
+    -- The tenants' limits are locked before anything else is, so that a wait for them holds up nobody.
+    if reservations is not null then
+        lost := array(select unnest(reserve(reservations)) except select unnest(refused));
+        refused := refused || lost;
+        reasons := reasons || array_fill('limit'::text, array[cardinality(lost)]);
+    end if;
 
     -- So must one that was wrong about what lies around its operation.
     lost := '{}';
@@ -242,6 +249,10 @@ begin
 
     if line_writes is not null then
         perform write_lines(line_writes, refused);
+    end if;
+
+    if charges is not null then
+        perform add_charges(charges, reservations, refused);
     end if;
 
     now := clock_timestamp();

@@ -231,7 +231,9 @@ pub fn conclude(out: &Output, operation: &OperationView, wait: Wait) -> anyhow::
     if !operation.settled && !out.json {
         let id = &operation.id;
         note("");
-        note(if operation.frozen_request.is_some() {
+        note(if operation.reason_code == Some(adcp_ledger_core::Reason::AwaitingApproval) {
+            format!("Another operator can let it go with `adcp-ledger approve {id}`.")
+        } else if operation.frozen_request.is_some() {
             format!("It is held. Send it with `adcp-ledger dispatch {id}`.")
         } else if operation.pause.as_ref().is_some_and(|pause| pause.resumable) {
             format!("Answer with `adcp-ledger resume {id} --input JSON`.")

@@ -91,12 +91,13 @@ impl List {
 impl Row for OperationView {
     const NAME: &str = "operations";
     const HEADINGS: &[&str] =
-        &["ID", "STATE", "TENANT", "SELLER", "TOOL", "NATURAL KEY", "MEDIA BUY", "CREATED"];
+        &["ID", "STATE", "TENANT", "SELLER", "TOOL", "NATURAL KEY", "MEDIA BUY", "COMMITMENT", "CREATED"];
     #[rustfmt::skip]
     const COLUMNS: &[&str] = &[
         "id", "tenant", "principal", "seller", "account.account_id", "tool", "natural_key", "purchase_order_ref",
         "state", "settled", "disputed", "reason_code", "media_buy_id", "seller_task_id", "attempts", "source",
         "error.code", "error.message", "fingerprint", "created_at", "settled_at",
+        "commitment.amount", "commitment.currency", "counted.amount",
     ];
 
     fn cells(&self) -> Vec<Cell> {
@@ -105,7 +106,8 @@ impl Row for OperationView {
             false => Cell::styled(state_style(&self.state), &self.state),
         };
         let names = [&self.tenant, &self.seller, &self.tool, &self.natural_key].map(Cell::from);
-        let rest = [Cell::maybe(self.media_buy_id.as_ref()), time(self.created_at).into()];
+        let commitment = Cell::maybe(self.commitment.map(|money| money.to_string())).right();
+        let rest = [Cell::maybe(self.media_buy_id.as_ref()), commitment, time(self.created_at).into()];
         [(&self.id).into(), state].into_iter().chain(names).chain(rest).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod admin;
+mod approvals;
 mod bulk;
 mod demo;
 mod doctor;
@@ -66,6 +67,10 @@ pub enum Command {
     Resolve(actions::Resolve),
     /// Call off an operation that provably never ran
     Cancel(actions::Cancel),
+    /// Let a write go that waits for approval
+    Approve(approvals::Approve),
+    /// Cancel a write that waits for approval
+    Decline(approvals::Verdict),
     /// Waiting and dead events
     #[command(subcommand)]
     Outbox(outbox::Outbox),
@@ -130,6 +135,8 @@ pub async fn run(command: Command, global: &Global, out: &Output) -> anyhow::Res
         Command::Resume(resume) => resume.run(global, out).await,
         Command::Resolve(resolve) => resolve.run(global, out).await,
         Command::Cancel(cancel) => cancel.run(global, out).await,
+        Command::Approve(approve) => approve.run(global, out).await,
+        Command::Decline(verdict) => approvals::decline(verdict, global, out).await,
         Command::Outbox(outbox) => outbox.run(global, out).await,
         Command::MediaBuys(media_buys) => media_buys.run(global, out).await,
         Command::Limits => money::limits(global, out).await,

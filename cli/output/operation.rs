@@ -2,7 +2,7 @@
 
 use std::io;
 
-use adcp_ledger_core::{HistoryItem, OperationView, State};
+use adcp_ledger_core::{HistoryItem, OperationView, Reason, State};
 use jiff::Timestamp;
 
 use super::{Cell, Output, Style, Table};
@@ -28,7 +28,7 @@ impl Output {
         if self.json {
             return self.json(op);
         }
-        let mut table = Table::default();
+        let (mut table, is_waiting) = (Table::default(), op.reason_code == Some(Reason::AwaitingApproval));
         table.field("operation", Some(Cell::styled(Style::Bold, &op.id)));
         table.field("state", Some(Cell::styled(state_style(&op.state), &op.state)));
         let dispute = "the seller has contradicted this outcome: read its history, then resolve it";
@@ -36,6 +36,12 @@ impl Output {
         table.field("evidence", op.dispute_evidence.as_ref());
         table.field("reason", op.reason.as_ref());
         table.field("waits for", op.waiting_for.as_ref());
+        table.field(
+            "commitment",
+            op.commitment.map(|money| money.to_string()).or(is_waiting.then(|| "unknown".into())),
+        );
+        let counted = op.counted.filter(|counted| Some(*counted) != op.commitment);
+        table.field("counted", counted.map(|money| money.to_string()));
         table.field("media buy", op.media_buy_id.as_ref());
         table.field("other buys", Some(op.other_media_buy_ids.join(", ")).filter(|ids| !ids.is_empty()));
         let error = op.error.as_ref().map(|error| format!("{}  {}", error.code(), error.message()));
@@ -68,6 +74,7 @@ impl Output {
                 format!("{} for {}, the last at {}", refused.count, refused.reason, time(refused.last_at));
             table.field("refused callbacks", Some(text));
         }
+        table.field("request", op.request.as_ref().filter(|_| is_waiting).map(ToString::to_string));
         table.field("frozen request", op.frozen_request.as_ref().map(|request| request.get()));
         table.print(self)
     }

@@ -1,7 +1,7 @@
 //! Lists, printed a page at a time as a table, CSV or the API's JSON.
 
-use adcp_ledger_core::Error;
-use serde::Serialize;
+use adcp_ledger_core::{Error, Money};
+use serde::{Deserialize, Serialize};
 
 use super::{Cell, Output, Table, note, plain, to_json};
 
@@ -91,7 +91,13 @@ fn to_csv<R: Row>(rows: &[R]) -> anyhow::Result<Vec<u8>> {
     for row in rows {
         let row = serde_json::to_value(row)?;
         csv.write_record(R::COLUMNS.iter().map(|column| {
-            match column.split('.').fold(&row, |it, name| &it[name]) {
+            let member = |path: &str| path.split('.').fold(&row, |it, name| &it[name]);
+            if let Some(Ok(money)) =
+                column.strip_suffix(".amount").map(|path| Money::deserialize(member(path)))
+            {
+                return money.figure();
+            }
+            match member(column) {
                 serde_json::Value::Null => String::new(),
                 serde_json::Value::String(text) => inert(text),
                 other => plain(&other.to_string()).into(),

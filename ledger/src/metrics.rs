@@ -6,10 +6,13 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
+use rust_decimal::prelude::ToPrimitive;
 
+use crate::rules::money::{Charge, Period};
 use crate::{Ledger, Source, State};
 
 type Labels = Vec<(&'static str, String)>;
+type Amounts = Family<Labels, Counter<f64, std::sync::atomic::AtomicU64>>;
 type Counters = Family<Labels, Counter>;
 
 #[derive(Clone)]
@@ -21,6 +24,9 @@ struct Inner {
     decisions: Counter,
     settlements: Counters,
     events: Counters,
+    committed: Amounts,
+    freed: Amounts,
+    limit_refusals: Counters,
     acknowledged: Counter,
     refused: Counter,
     callbacks: Counters,
@@ -50,6 +56,9 @@ impl Default for Metrics {
             decisions: add(r, "decisions", "Decisions, of which many share a commit", Counter::default()),
             settlements: add(r, "settlements", "Operations settled", Family::default()),
             events: add(r, "events", "Events put in the outbox", Family::default()),
+            committed: add(r, "committed", "Money that writes have committed", Family::default()),
+            freed: add(r, "freed", "Money that was committed and no longer is", Family::default()),
+            limit_refusals: add(r, "limit_refusals", "Writes that a limit refused", Family::default()),
             acknowledged: add(r, "acknowledged_events", "Events that a consumer took", Counter::default()),
             refused: add(r, "refused_events", "Failed attempts to deliver an event", Counter::default()),
             callbacks: add(
@@ -85,6 +94,18 @@ impl Metrics {
     pub(crate) fn settled(&self, seller: &str, state: State, source: Source) {
         let labels = labels([("seller", seller), ("state", state.as_str()), ("source", source.as_str())]);
         self.0.settlements.get_or_create(&labels).inc();
+    }
+
+    pub(crate) fn charged(&self, seller: &str, charges: &[Charge]) {
+        for Charge { currency, committed, .. } in charges.iter().filter(|it| !it.committed.is_zero()) {
+            let counters = if committed.is_sign_positive() { &self.0.committed } else { &self.0.freed };
+            let labels = labels([("seller", seller), ("currency", currency.as_str())]);
+            counters.get_or_create(&labels).inc_by(committed.abs().to_f64().unwrap_or_default());
+        }
+    }
+
+    pub(crate) fn limit_refused(&self, period: Period) {
+        self.0.limit_refusals.get_or_create(&labels([("period", period.as_str())])).inc();
     }
 
     pub(crate) fn event(&self, kind: &str) {

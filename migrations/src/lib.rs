@@ -22,10 +22,10 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0005_media_buys.sql"),
         include_str!("../0005_order.sql"),
         include_str!("../0005_keys.sql"),
+        include_str!("../0005_money.sql"),
         include_str!("../0005_upgrade.sql"),
         include_str!("../0005_lists.sql"),
         include_str!("../0005_retention.sql"),
-        include_str!("../0005_money.sql"),
         include_str!("../0005_write.sql")
     ),
 ];

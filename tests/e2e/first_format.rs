@@ -210,3 +210,26 @@ async fn an_interrupted_upgrade_lets_nobody_in_and_is_finished_by_racing_reruns(
     .await;
     assert_whole(&open(schema.clone()).await).await;
 }
+
+#[tokio::test]
+async fn what_the_first_release_stored_gets_its_commitments() {
+    let schema = restore().await;
+    let setup = timeless().seller(|seller| seller.currency = "USD".parse().ok());
+    let world = setup.options(|options| options.schema = schema).start().await;
+    let operations = world.ledger.queries().list(&Tenants::All, &Filter::default()).await.unwrap().items;
+    let (mut committed, mut open) = (0, 0);
+    for operation in operations.iter().filter(|it| it.tool == "buy_products") {
+        let is_pruned = world.get(&operation.id).await.request.is_none();
+        let expected = if is_pruned { Value::Null } else { json!({"amount": 1000, "currency": "USD"}) };
+        assert_eq!(json!(operation.commitment), expected, "{}", operation.id);
+        let buys = usize::from(!operation.settled || operation.is(State::Completed))
+            + operation.other_media_buy_ids.len();
+        committed += if is_pruned { 0 } else { 1000 * buys };
+        open += if operation.settled { 0 } else { 1000 };
+    }
+    let (from, to) = ("2020-01-01T00:00:00Z".parse().ok(), "2200-01-01T00:00:00Z".parse().ok());
+    let report = world.ledger.money().report(&Tenants::All, from, to).await.unwrap();
+    assert_eq!((report.items[0].committed, report.items[0].open), (committed.into(), open.into()));
+    let buys = world.ledger.media_buys(&Tenants::All, None, None, None, 100).await.unwrap().items;
+    assert!(buys.iter().any(|buy| buy.budget == Some(1000.into())), "{buys:?}");
+}

@@ -21,6 +21,7 @@ mod kubernetes;
 mod ledger_keys;
 mod limits;
 mod media_buys;
+mod money;
 mod official_seller;
 mod outages;
 mod previous_release;

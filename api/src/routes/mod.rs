@@ -3,6 +3,7 @@
 pub(crate) mod events;
 pub(crate) mod monitoring;
 
+mod approvals;
 mod freezes;
 mod media_buys;
 mod money;
@@ -20,4 +21,5 @@ pub(crate) fn v1() -> OpenApiRouter<App> {
         .merge(media_buys::routes())
         .merge(freezes::routes())
         .merge(money::routes())
+        .merge(approvals::routes())
 }

@@ -1,8 +1,12 @@
 //! Health, readiness and metrics. They need no token, so they show no tenant, order or operation.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
-use adcp_ledger_core::{Error, Ledger, Overview, Tenants};
+use adcp_ledger_core::{Error, Ledger, LimitUsage, Overview, Tenants};
 use axum::{
     Router,
     extract::State,
@@ -99,6 +103,9 @@ impl Monitor {
         if let Some((overview, freezes)) = &overview {
             gauges.describe(overview);
             gauges.one("freezes", "Freezes in force", freezes.len() as u64);
+            let limits =
+                tokio::time::timeout(DATABASE_PATIENCE, self.ledger.money().limits(&Tenants::All)).await;
+            gauges.describe_limits(&limits.ok().and_then(Result::ok).unwrap_or_default());
         }
         let mut text = String::new();
         encode_registry(&mut text, &gauges.0).expect("writing to a string cannot fail");
@@ -134,6 +141,18 @@ impl Gauges {
             family.get_or_create(&labels).set(value as i64);
         }
         self.0.register(name, help, family);
+    }
+
+    fn describe_limits(&mut self, limits: &[LimitUsage]) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        for (period, allowance) in limits.iter().flat_map(|it| [("day", it.per_day), ("month", it.per_month)])
+        {
+            // A limit of zero is full on purpose.
+            let Some(share) = allowance.and_then(|it| it.used.checked_div(it.limit)) else { continue };
+            let gauge = family.get_or_create(&vec![("period", period.to_owned())]);
+            gauge.set(gauge.get().max(share.round_dp(4).try_into().unwrap_or_default()));
+        }
+        self.0.register("limit_used_ratio", "The share that is used of the fullest limit", family);
     }
 
     fn describe(&mut self, overview: &Overview) {

@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use crate::{Admin, Error, State, Tenants, store::checks::INVARIANTS};
+use crate::{
+    Admin, Error, State, Tenants,
+    store::checks::{DAMAGED, INVARIANTS},
+};
 
 /// How long due work may wait before it shows that no worker is taking it, in seconds.
 const LATE: i64 = 60;
@@ -144,10 +147,15 @@ impl Admin<'_> {
                 Finding::failure(invariant.check, detail, invariant.remedy)
             })
             .collect();
+        let differences = self.ledger.money().differences().await?;
+        if let Some(first) = differences.first() {
+            let detail = format!("{} not the sum of the operations: {first}", differences.len());
+            findings.push(Finding::failure("totals", detail, DAMAGED));
+        }
         if findings.is_empty() {
             findings.push(Finding::ok(
                 "invariants",
-                format!("all {} hold; operations checked: {total}", INVARIANTS.len()),
+                format!("all {} hold; operations checked: {total}", INVARIANTS.len() + 1),
             ));
         }
         Ok(findings)

@@ -1,5 +1,6 @@
 //! Creating the schema, and carrying over what release 0.1 stored.
 
+use adcp_ledger_protocol::Tool;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -7,8 +8,10 @@ use crate::{
     Admin, Error,
     rules::{
         intent,
-        machine::{Intent, Operation},
+        machine::{Intent, Operation, State},
+        money::{Budget, Commitment, Currency},
         natural_key::KeyPlace,
+        watch::Watch,
     },
     store::upgrade::{Converted, OldOperation},
 };
@@ -46,6 +49,10 @@ impl Admin<'_> {
         }
         let applied = store.db.migrate(despite_keys).await?;
         let (mut done, total) = store.upgrade_progress().await?;
+        let convert = |old: OldOperation, buy: Option<&mut Watch>, now| {
+            let seller = self.ledger.gate.authorizer.timings(&old.binding.tenant, &old.binding.seller);
+            convert(old, buy, seller.and_then(|seller| seller.currency), now)
+        };
         while let converted @ 1.. = store.upgrade_batch(convert).await? {
             done += converted;
             show(Progress { done, total });
@@ -56,8 +63,13 @@ impl Admin<'_> {
 }
 
 /// Everything that format 2 works out for an operation of format 1.
-fn convert(old: OldOperation, now: Timestamp) -> Result<Converted, Error> {
-    let OldOperation { key, mut binding, document, mut secrets, request, .. } = old;
+fn convert(
+    old: OldOperation,
+    mut buy: Option<&mut Watch>,
+    currency: Option<Currency>,
+    now: Timestamp,
+) -> Result<Converted, Error> {
+    let OldOperation { key, mut binding, document, mut secrets, request, result, .. } = old;
     // Format 1 kept a request's secrets with the operation's own, where pruning left them.
     if let (Some(secrets), None) = (secrets.as_mut(), &request) {
         secrets.in_request.clear();
@@ -71,5 +83,35 @@ fn convert(old: OldOperation, now: Timestamp) -> Result<Converted, Error> {
         let number = old.purchases_before;
         op.key_place = KeyPlace { number, after: old.follows_another.then_some(number - 1) };
     }
-    Ok(Converted { key, binding, op, secrets })
+    if !request.is_null() {
+        let result = result.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let mut unknown = Budget::default();
+        let budget = buy.as_mut().map_or(&mut unknown, |buy| &mut buy.facts.budget);
+        add_commitment(&mut op, binding.tool()?, (&request, &result), budget, currency);
+    }
+    let spent = buy.filter(|_| intent == Intent::Purchase).and_then(|buy| buy.take_spend_growth(currency));
+    Ok(Converted { key, binding, op, secrets, spent })
+}
+
+/// Gives an operation the commitment that it would have had. Operations come in the order in which they
+/// were staged, so `buy` is its buy's budget as the earlier ones left it.
+fn add_commitment(
+    op: &mut Operation,
+    tool: &Tool,
+    (request, result): (&Value, &Value),
+    buy: &mut Budget,
+    currency: Option<Currency>,
+) {
+    op.commitment = Commitment::of(tool, op.intent, request, buy, buy.currency.or(currency));
+    if op.state() == State::Completed {
+        let confirmed = op.share_of(Budget::confirmed(result));
+        op.commitment.confirm(&confirmed);
+        let budget = match op.intent {
+            Intent::Purchase => confirmed.or(Budget::requested(request)).or(buy.clone()),
+            _ => buy.changed(request, result),
+        };
+        // Its currency is the watch's to learn, as it was.
+        *buy = Budget { currency: buy.currency, ..budget };
+    }
+    op.count_other_buys(|_| None);
 }

@@ -75,6 +75,8 @@ struct Data {
     operation: OperationView,
     #[serde(skip_serializing_if = "Option::is_none")]
     evidence: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<String>,
 }
 
 impl Snapshot {
@@ -106,6 +108,8 @@ impl Snapshot {
             EventKind::Settled => format!("{}/{}", binding.tenant, binding.id),
             _ => format!("{}/{}/{}/{}", binding.tenant, binding.id, kind.as_str(), self.version),
         };
+        let summary =
+            (kind == EventKind::Overcommitted).then(|| self.op.commitment.describe_excess()).flatten();
         let event = CloudEvent {
             id: &id,
             kind: &format!("adcp.operation.{}", kind.as_str()),
@@ -114,7 +118,7 @@ impl Snapshot {
             version: self.version,
             time,
             traceparent: binding.traceparent.as_deref(),
-            data: Data { operation: self.view(), evidence },
+            data: Data { operation: self.view(), evidence, summary },
         };
         event.seal(vault)
     }

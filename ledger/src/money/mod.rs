@@ -1,5 +1,6 @@
 //! What has been committed and spent, and how much of each limit is left.
 
+mod audit;
 mod limits;
 mod report;
 

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::layout::{Decided, Laid};
+use super::{
+    layout::{Decided, Laid},
+    limits::Limiting,
+};
 use crate::{
     Error,
     ledger::Ledger,
@@ -13,6 +16,7 @@ use crate::{
         ids::MediaBuyId,
         incoming::Incoming,
         machine::{Action, EventKind, Input, Keep, Staging, Verdict, decide},
+        money,
         natural_key::Grounds,
         parties::Seller,
         snapshot::Snapshot,
@@ -62,7 +66,7 @@ impl Ledger {
             Some(line) => tokio::time::timeout(policy.lease / 8, self.store.line_turns.take(line)).await.ok(),
             None => None,
         };
-        let mut may_retry = true;
+        let (mut may_retry, mut must_count) = (true, false);
         let mut buys = incoming.named_buys();
         buys.extend(snapshot.op.open().filter(|_| snapshot.version == 0).and_then(|it| it.named_buy.clone()));
         let mut must_read = !buys.is_empty() || relies_on_others(&snapshot, input);
@@ -77,14 +81,21 @@ impl Ledger {
                 false => Surroundings::default(),
             };
             let (decided, now) = (Instant::now(), self.store.db.now_within(how.within).await?);
-            let decision = decide(&snapshot.op, &seen.around, input, &policy, now);
-            let verdict = decision.verdict.clone();
+            let decide = |input: &Input| decide(&snapshot.op, &seen.around, input, &policy, now);
+            let mut decision = decide(input);
             let unchanged =
                 |snapshot, verdict, refused| Ok(Committed { snapshot, verdict, refused, decided });
 
             let is_refused_at_staging = snapshot.version == 0
-                && matches!(verdict, Verdict::KeyRefused(_) | Verdict::Declined(_))
+                && matches!(decision.verdict, Verdict::KeyRefused(_) | Verdict::Declined(_))
                 && decision.effects.entries.is_empty();
+            let limiting = Limiting { before: &snapshot, incoming, how, must_count };
+            let reservations = match is_refused_at_staging {
+                true => Vec::new(),
+                false => self.limit(limiting, &mut decision, decide).await?,
+            };
+            money::account(&mut decision, |buy| incoming.budget_of(buy));
+            let verdict = decision.verdict.clone();
             // A claim that turned out to have nothing to do must put the due time back.
             let must_requeue = *input == Input::Timer
                 && !matches!(verdict, Verdict::Work(_))
@@ -103,14 +114,21 @@ impl Ledger {
             let unread: Vec<MediaBuyId> =
                 decision.effects.owns.iter().filter(|buy| !buys.contains(buy)).cloned().collect();
             let Laid { write, next, events, has_work } =
-                self.lay_out(&snapshot, Decided { decision, seen: &seen, now }, incoming, how);
+                self.lay_out(&snapshot, Decided { decision, seen: &seen, reservations, now }, incoming, how);
             let backs_off = write.backoff_until.is_some();
+            let (charges, warns) =
+                (write.charges.clone(), write.reservations.iter().any(|it| it.warns_of.is_some()));
             crate::failpoint::crash("before-commit");
             match self.store.write_within(how.within, write).await {
                 Ok(None) => {
                     crate::failpoint::crash("after-commit");
                     if backs_off {
                         self.store.backoffs.forget().await;
+                    }
+                    self.metrics.charged(&next.binding.seller, &charges);
+                    if warns {
+                        self.metrics.event("limit.nearly_reached");
+                        self.store.notifier.notify(Topic::Events);
                     }
                     self.announce(&next, &events, has_work);
                     return Ok(Committed { snapshot: next, verdict, refused: None, decided });
@@ -123,6 +141,8 @@ impl Ledger {
                     buys.extend(unread);
                     must_read = true;
                 }
+                // A held natural key is the better reason to give, so that is read too.
+                Ok(Some(Refused::Limit)) => (must_count, must_read) = (true, true),
                 // It may be the place under the natural key that is taken, and a later one may be had.
                 Ok(Some(Refused::Taken)) if self.has_newcomer(&snapshot, &seen, how).await? => {
                     must_read = true;

@@ -19,16 +19,17 @@ use crate::{
             Operation, Phase, Readback, Reason, Source, State, Verdict, Word,
         },
         media_buy::{BuyWrite, BuyWriteKind, Facts},
-        request,
+        money, request,
         snapshot::Snapshot,
     },
-    store::{LineWrite, Reliance, Write, around::Surroundings, history::Entries},
+    store::{LineWrite, Reliance, Reservation, Write, around::Surroundings, history::Entries},
 };
 
 /// A decision, with what it was made from.
 pub(super) struct Decided<'a> {
     pub(super) decision: Decision,
     pub(super) seen: &'a Surroundings,
+    pub(super) reservations: Vec<Reservation>,
     pub(super) now: Timestamp,
 }
 
@@ -54,7 +55,7 @@ impl Ledger {
     pub(super) fn lay_out(
         &self,
         before: &Snapshot,
-        Decided { decision, seen, now }: Decided<'_>,
+        Decided { decision, seen, reservations, now }: Decided<'_>,
         incoming: &Incoming,
         how: Commit<'_, '_>,
     ) -> Laid {
@@ -126,7 +127,11 @@ impl Ledger {
                 .iter()
                 .map(|kind| next.event(*kind, incoming, keep, entries, now, vault))
                 .chain(next.owed_callback(&effects.events, vault))
+                .chain(reservations.iter().filter_map(|reservation| self.warning(&next, reservation, now)))
                 .collect(),
+            staged_at: op.created_at,
+            charges: money::charges((before.version > 0).then_some(&before.op), op),
+            reservations,
             backoff_until: effects.backoff_until,
         };
         Laid { write, next, events: effects.events, has_work }

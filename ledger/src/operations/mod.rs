@@ -9,6 +9,7 @@ pub(crate) mod commit;
 pub(crate) mod dispatch;
 pub(crate) mod freezes;
 pub(crate) mod layout;
+mod limits;
 mod notice;
 pub(crate) mod pauses;
 pub(crate) mod permit;

@@ -8,7 +8,10 @@ use tokio::time::Instant;
 use tokio_postgres::Transaction;
 use uuid::Uuid;
 
-use super::{commit::Commit, permit::Permit};
+use super::{
+    commit::{Commit, Committed},
+    permit::Permit,
+};
 use crate::{
     Error,
     error::Existing,
@@ -240,32 +243,49 @@ impl Ledger {
         if within.is_none() && outcome.as_ref().is_err_and(Error::is_transient) {
             outcome = self.commit(new.clone(), &incoming, how).await;
         }
-        let committed = outcome?;
-        if committed.snapshot.version > 0 {
-            return Ok(Stored { snapshot: committed.snapshot, created: true, decided: committed.decided });
-        }
+        let refusal = match outcome {
+            Ok(it) if it.snapshot.version > 0 => {
+                return Ok(Stored { snapshot: it.snapshot, created: true, decided: it.decided });
+            }
+            Ok(committed) => refusal(&new.binding.id, committed),
+            Err(error @ Error::LimitExceeded(_)) => error,
+            Err(error) => return Err(error),
+        };
+        // Whatever refused it, a repeat is answered with what is stored.
         let find = Find::Id { tenant: new.binding.tenant.clone(), id: new.binding.id.to_string() };
-        match (self.store.load_within(within, find, true).await?, committed.verdict) {
-            (Some(stored), _) if frozen.is_same_as(&stored) => {
+        match self.store.load_within(within, find, true).await? {
+            Some(stored) if frozen.is_same_as(&stored) => {
                 Ok(Stored { created: stored.key == new.key, snapshot: stored, decided: started })
             }
-            (Some(stored), _) => Err(Error::Drift(Box::new(Existing {
+            Some(stored) => Err(Error::Drift(Box::new(Existing {
                 id: stored.binding.id.to_string(),
                 state: stored.view().state,
                 media_buy_id: stored.media_buy_id().map(ToString::to_string),
             }))),
-            (None, Verdict::KeyRefused(KeyRefusal::Held(holder))) => Err(Error::NaturalKeyHeld {
-                holder: holder.id.to_string(),
-                state: holder.state.to_string(),
-                media_buy_id: holder.media_buy_id.map(|buy| buy.to_string()),
-            }),
-            (None, Verdict::KeyRefused(KeyRefusal::NothingToFollow)) => {
-                Err(Error::invalid("/after", "must name the completed purchase that holds this natural key"))
+            None => {
+                if let Error::LimitExceeded(exceeded) = &refusal {
+                    self.metrics.limit_refused(exceeded.period);
+                }
+                Err(refusal)
             }
-            (None, Verdict::Declined(why)) if committed.refused.is_none() => {
-                Err(Error::Conflict { action: "stage", id: new.binding.id.to_string(), why })
-            }
-            (None, _) => Err(Error::IdempotencyKeyTaken),
         }
+    }
+}
+
+/// Why a new operation was not stored, unless it is a repeat.
+fn refusal(id: &str, committed: Committed) -> Error {
+    match committed.verdict {
+        Verdict::KeyRefused(KeyRefusal::Held(holder)) => Error::NaturalKeyHeld {
+            holder: holder.id.to_string(),
+            state: holder.state.to_string(),
+            media_buy_id: holder.media_buy_id.map(|buy| buy.to_string()),
+        },
+        Verdict::KeyRefused(KeyRefusal::NothingToFollow) => {
+            Error::invalid("/after", "must name the completed purchase that holds this natural key")
+        }
+        Verdict::Declined(why) if committed.refused.is_none() => {
+            Error::Conflict { action: "stage", id: id.into(), why }
+        }
+        _ => Error::IdempotencyKeyTaken,
     }
 }

@@ -15,6 +15,8 @@ use crate::rules::{
     snapshot::{RefusedCallbacks, Snapshot},
 };
 
+use crate::rules::money::Money;
+
 /// One write and what is known of it.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Operation)]
@@ -37,6 +39,12 @@ pub struct OperationView {
     pub natural_key: String,
     /// The request's `purchase_order_ref` or `po_number`.
     pub purchase_order_ref: Option<String>,
+    /// What it adds: what the seller confirmed, or until then what was asked. Null if that is unknown.
+    #[serde(default)]
+    pub commitment: Option<Money>,
+    /// What it holds against the limits: with any second buy, and absent if nothing, as after a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counted: Option<Money>,
     /// Where it stands. A newer release may add states.
     #[schema(value_type = State)]
     pub state: String,
@@ -157,6 +165,8 @@ impl Snapshot {
             tool: binding.tool.clone(),
             natural_key: binding.natural_key.to_string(),
             purchase_order_ref: binding.purchase_order_ref.clone(),
+            commitment: op.commitment.figure(),
+            counted: op.counted(),
             state: self.newer_state.clone().unwrap_or_else(|| op.shown_state().as_str().into()),
             reason: reason.map(advice),
             reason_code: reason,

@@ -7,8 +7,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     ids::MediaBuyId,
-    machine::{Action, Finding, Input, Resolution, Source},
+    machine::{Action, Finding, Input, Resolution, Source, Word},
     media_buy::Facts,
+    money::Budget,
 };
 
 /// Something that has happened to an operation, and its evidence.
@@ -67,6 +68,18 @@ impl Incoming {
     /// How the seller listed a buy.
     pub(crate) fn listing(&self, buy: &MediaBuyId) -> Option<&Value> {
         self.listed.iter().find(|listed| listed["media_buy_id"] == buy.as_str())
+    }
+
+    /// What it shows of a buy's budget.
+    pub(crate) fn budget_of(&self, buy: &str) -> Option<Budget> {
+        match &self.input {
+            Input::Observed(seen) | Input::Mismatched(seen) => {
+                let is_about_it =
+                    matches!(&seen.word, Word::Completed(it) if it.media_buy_id.as_deref() == Some(buy));
+                is_about_it.then(|| self.facts.budget.clone())
+            }
+            _ => self.listing(&buy.into()).map(Budget::listed),
+        }
     }
 
     /// The buys that a person or a readback names, whose owners must be known before anything is said about them.

@@ -13,6 +13,7 @@ use super::{
     ids::{CallbackId, Digest, OperationKey, is_plain_text, short_digest},
     intent,
     machine::{Holds, Intent, Open, Operation},
+    money::{Budget, Commitment},
     natural_key::{self, Grounds},
     new_operation::{Adopt, MARKER, NewOperation},
     parties::{Callbacks, Caller, Seller},
@@ -182,7 +183,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     let request_key_digest = caller_knows_key
         .then(|| short_digest(&[caller.tenant.as_bytes(), seller.id.as_bytes(), request_key.as_bytes()]));
     secrets.request_key = (!is_public).then_some(request_key);
-    let op = match new.adopt {
+    let mut op = match new.adopt {
         None => {
             let holds = Holds { dispatch: new.hold, ..Holds::default() };
             let open = Open { holds, governed_until: token.and_then(|it| it.expires_at), ..Open::default() };
@@ -196,6 +197,8 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
             return Err(Error::invalid("/adopt/media_buy_id", "can identify only a purchase"));
         }
     };
+    // A change is priced again, against its buy, in the commit that stages it.
+    op.commitment = Commitment::of(tool, intent, &new.request, &Budget::default(), seller.currency);
     let grounds = match new.after {
         Some(after) => Grounds::After(after.into()),
         None if new.key_ends_with_buy => Grounds::FreeOrCanceled,

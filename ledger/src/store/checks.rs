@@ -35,7 +35,7 @@ pub(crate) struct Invariant {
     pub(crate) remedy: &'static str,
 }
 
-const DAMAGED: &str = "Rows were changed or lost outside the ledger. Stop buying, confirm these operations with \
+pub(crate) const DAMAGED: &str = "Rows were changed or lost outside the ledger. Stop buying, confirm these operations with \
                        their sellers, and restore from a backup; then run `adcp-ledger restored`.";
 
 pub(crate) const INVARIANTS: &[Invariant] = &[

@@ -1,6 +1,7 @@
 //! PostgreSQL: the only thing that the ledger's processes share. All SQL and all sealing are here, and nothing is decided.
 
 pub(crate) mod around;
+mod audit;
 mod backoffs;
 mod batch;
 mod database;
@@ -37,7 +38,7 @@ pub use self::notify::Wake;
 pub(crate) use self::{
     batch::{Batcher, Job},
     database::{Database, Param, Within, param},
-    money::Total,
+    money::{Reservation, Total},
     notify::{Notifier, Topic},
     outbox::Event,
     read::Find,

@@ -2,18 +2,19 @@
 
 use jiff::Timestamp;
 use rust_decimal::Decimal;
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use super::{
-    Store, Within, param,
+    Store, Within, Write, param,
     records::{Record, records},
 };
 use crate::{
     Currency, Error, Tenants,
     rules::{
+        binding::Binding,
         ids::short_digest,
-        money::{Usage, Window},
+        money::{Cap, Charge, Usage, Window, account_name},
     },
 };
 
@@ -28,9 +29,58 @@ pub(crate) struct Total {
     pub(crate) spent: Decimal,
 }
 
+/// Room that a decision takes under one limit. Its commit checks that the room is there.
+#[derive(Clone)]
+pub(crate) struct Reservation {
+    pub(crate) cap: Cap,
+    pub(crate) amount: Decimal,
+    /// Whether passing the cap refuses the decision.
+    pub(crate) is_enforced: bool,
+    /// What is used afterwards, if the decision carries the limit's warning.
+    pub(crate) warns_of: Option<Decimal>,
+}
+
+type List<'a> = Box<dyn ToSql + Send + Sync + 'a>;
+
+/// The `charge[]` of a batch of commits.
+pub(super) fn charge_records<'a>(writes: &[&'a Write]) -> List<'a> {
+    let charges = writes
+        .iter()
+        .flat_map(|w| w.charges.iter().map(|charge| (w.key.0, w.staged_at, &*w.binding, charge)));
+    records(charges.collect(), |(key, at, binding, charge), row| put_charge(row, key, at, binding, charge))
+}
+
+pub(super) fn put_charge(
+    row: &mut Record<'_>,
+    key: Uuid,
+    staged_at: Timestamp,
+    binding: &Binding,
+    charge: &Charge,
+) {
+    row.put(key)
+        .put(staged_at)
+        .put(&binding.tenant)
+        .put(&binding.seller)
+        .put(account_name(binding.account()));
+    row.put(&binding.principal).put(charge.currency.as_str()).put(charge.committed).put(charge.open);
+}
+
+/// The `reservation[]` of a batch of commits.
+pub(super) fn reservation_records<'a>(writes: &[&'a Write]) -> List<'a> {
+    let reservations = writes.iter().flat_map(|w| w.reservations.iter().map(|it| (w.key.0, it)));
+    records(reservations.collect(), |(key, it), row| {
+        it.cap.window.put(row.put(key));
+        row.put(it.amount)
+            .put(it.cap.amount)
+            .put(it.cap.warn_at())
+            .put(it.is_enforced)
+            .put(it.warns_of.is_some());
+    })
+}
+
 impl Window {
     /// The same in every process, whatever amounts its limits have.
-    fn id(&self) -> Uuid {
+    pub(crate) fn id(&self) -> Uuid {
         let Self { tenant, principal, seller, account, currency, starts, ends } = self;
         short_digest(&[serde_json::json!([tenant, principal, seller, account, currency, starts, ends])
             .to_string()

@@ -6,14 +6,16 @@ use jiff::Timestamp;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Store, param, records::records, snapshot::parse, staging::without_columns};
+use super::{Store, money::put_charge, param, records::records, snapshot::parse, staging::without_columns};
 use crate::{
     Error,
     rules::{
         binding::{Binding, Secrets},
         json::to_json,
         machine::{Intent, Operation},
+        money::{Money, account_name},
         natural_key::fold,
+        watch::Watch,
     },
 };
 
@@ -21,7 +23,6 @@ const BATCH_ROWS: i64 = 2000;
 const BATCH_BYTES: i64 = 16 << 20;
 
 /// An operation as format 1 stored it.
-#[expect(dead_code, reason = "the conversions read what they need")]
 pub(crate) struct OldOperation {
     pub(crate) key: Uuid,
     pub(crate) binding: Binding,
@@ -43,6 +44,8 @@ pub(crate) struct Converted {
     pub(crate) op: Operation,
     /// None keeps the sealed value as it is.
     pub(crate) secrets: Option<Secrets>,
+    /// What its buy has spent, unless that is counted already.
+    pub(crate) spent: Option<Money>,
 }
 
 impl Store {
@@ -62,7 +65,7 @@ impl Store {
     /// format 1's tables, which opens the schema for use.
     pub(crate) async fn upgrade_batch(
         &self,
-        convert: impl Fn(OldOperation, Timestamp) -> Result<Converted, Error>,
+        convert: impl Fn(OldOperation, Option<&mut Watch>, Timestamp) -> Result<Converted, Error>,
     ) -> Result<u64, Error> {
         let mut connection = self.db.connection().await?;
         let transaction = self.db.begin_migrating(&mut connection).await?;
@@ -72,7 +75,7 @@ impl Store {
         // Batches are stored in the order of their keys, so the last key stored is where to go on from.
         let sql = "select * from (
                        select *, sum(size) over (order by key rows unbounded preceding) - size as before
-                       from (select o.key, o.binding, o.follows, o.secrets, o.request, s.document, s.result,
+                       from (select o.key, o.binding, o.follows, o.secrets, o.request, s.document, s.result, s.media_buy_id,
                                     coalesce(length(o.request), 0) + coalesce(length(s.result), 0) as size
                              from format_1_operations o, lateral (select * from format_1_states s where s.key = o.key offset 0) s
                              where o.key > coalesce((select key from operations order by key desc limit 1), $3)
@@ -90,17 +93,43 @@ impl Store {
         let mut purchases: HashMap<[String; 3], i32> =
             counted.iter().map(|row| ([row.get(0), row.get(1), row.get(2)], row.get(3))).collect();
         let now = transaction.query_typed("select now()", &[]).await?[0].get(0);
+        let ids: Vec<Option<String>> = rows.iter().map(|row| row.get("media_buy_id")).collect();
+        let sql =
+            "select tenant, seller, media_buy_id, document from media_buys where media_buy_id = any ($1)";
+        let mut buys: HashMap<[String; 3], Watch> = HashMap::new();
+        for row in transaction.query_typed(sql, &[param(&ids, Type::TEXT_ARRAY)]).await? {
+            buys.insert([row.get(0), row.get(1), row.get(2)], parse(row.get::<_, &str>(3).as_bytes())?);
+        }
         let mut batch = Vec::new();
-        for (old, key) in old.into_iter().zip(keys) {
+        for ((old, key), id) in old.into_iter().zip(keys).zip(ids) {
+            let buy =
+                id.and_then(|id| buys.get_mut(&[old.binding.tenant.clone(), old.binding.seller.clone(), id]));
             let count =
                 purchases.entry([old.binding.tenant.clone(), old.binding.seller.clone(), key]).or_default();
-            let converted = convert(OldOperation { purchases_before: *count, ..old }, now)?;
+            let converted = convert(OldOperation { purchases_before: *count, ..old }, buy, now)?;
             *count += i32::from(converted.op.intent == Intent::Purchase);
             batch.push(converted);
         }
         if batch.is_empty() {
             transaction.batch_execute("select finish_upgrade()").await?;
         } else {
+            let charges = batch.iter().filter_map(|it| Some((it, it.op.charge()?)));
+            let charges = records(charges.collect(), |(it, charge), row| {
+                put_charge(row, it.key, it.op.created_at, &it.binding, &charge);
+            });
+            let spend = batch.iter().filter_map(|it| Some((&it.binding, it.op.media_buy_id()?, it.spent?)));
+            let spend = records(spend.collect(), |(binding, buy, spent), row| {
+                row.put(&binding.tenant)
+                    .put(&binding.seller)
+                    .put(buy.as_str())
+                    .put(account_name(binding.account()));
+                row.put(spent.currency.as_str()).put(spent.amount);
+            });
+            let buys = records(buys.iter().collect(), |([tenant, seller, id], watch), row| {
+                row.put(tenant).put(seller).put(id).put(to_json(watch));
+            });
+            let params = [&charges, &spend, &buys].map(|list| (&**list as _, Type::UNKNOWN));
+            transaction.query_typed("select upgrade_money($1, $2, $3)", &params).await?;
             let batch = records(batch.iter().map(|it| (self, it)).collect(), |(store, it), row| {
                 let seal =
                     |column, json: String| store.vault.seal(it.key.as_bytes(), column, json.as_bytes());

@@ -7,7 +7,7 @@ use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use super::{
-    Database, Event, Job, NewRow, Param, ReplayKey, Store, Within, param,
+    Database, Event, Job, NewRow, Param, ReplayKey, Reservation, Store, Within, param,
     records::{Record, records},
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
         ids::{MediaBuyId, OperationKey, short_digest},
         machine::Policy,
         media_buy::BuyWrite,
+        money::Charge,
     },
 };
 
@@ -27,7 +28,7 @@ static SQL: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// How many lists the function takes.
-const LISTS: usize = 13;
+const LISTS: usize = 15;
 /// The history of an operation's first commits rides on its own row. Every move rewrites that, so it is bounded.
 pub(super) const RIDING_COMMITS: i32 = 5;
 const RIDING_BYTES: usize = 1200;
@@ -66,6 +67,10 @@ pub(crate) struct Write {
     pub(crate) new: Option<(Arc<NewRow>, Option<i32>)>,
     pub(crate) replay_keys: Vec<ReplayKey>,
     pub(crate) events: Vec<Event>,
+    /// The moment in whose period its charges count.
+    pub(crate) staged_at: Timestamp,
+    pub(crate) charges: Vec<Charge>,
+    pub(crate) reservations: Vec<Reservation>,
     /// A replacement for the frozen request.
     pub(crate) request: Option<Vec<u8>>,
     pub(crate) backoff_until: Option<Timestamp>,
@@ -101,6 +106,8 @@ pub(crate) enum Refused {
     Moved,
     /// Something around it is not as it was taken to be.
     Around,
+    /// A limit does not hold what it was taken to.
+    Limit,
     /// The id, the natural key or the idempotency key belongs to another operation.
     Taken,
     /// The nonce has been seen.
@@ -190,6 +197,7 @@ fn outcomes(db: &Database, writes: &[Write], row: &tokio_postgres::Row) -> Vec<O
     let outcome = |write: &Write| {
         Some(match reasons[refused.iter().position(|key| *key == write.key.0)?] {
             "around" => Refused::Around,
+            "limit" => Refused::Limit,
             "taken" => Refused::Taken,
             "replayed" => Refused::Replayed,
             "rebound" => Refused::Rebound,
@@ -278,6 +286,8 @@ impl<'a> Arguments<'a> {
                 row.put(&event.subject).put(&event.body).put(&event.stream);
             }),
             super::media_buys::buy_records(&all),
+            super::money::charge_records(&all),
+            super::money::reservation_records(&all),
         ];
         let times = || writes.iter().map(|write| write.decided_at);
         Self { decided: [times().min(), times().max()], lists }

@@ -108,6 +108,8 @@ pub enum EventKind {
     Disputed,
     /// The same commitment, with other or fuller content.
     Revised,
+    /// The seller confirmed more money than was asked.
+    Overcommitted,
 }
 
 impl EventKind {
@@ -120,6 +122,7 @@ impl EventKind {
             Self::NeedsReview => "needs_review",
             Self::Disputed => "disputed",
             Self::Revised => "revised",
+            Self::Overcommitted => "overcommitted",
         }
     }
 }

@@ -59,6 +59,7 @@ impl<P> Operation<P> {
     pub(super) fn swap_phase<Q>(self, new: Q) -> (Operation<Q>, P) {
         let op = Operation {
             intent: self.intent,
+            commitment: self.commitment,
             created_at: self.created_at,
             send_before: self.send_before,
             attempts: self.attempts,

@@ -1,6 +1,6 @@
 //! Everything that can happen to an operation, and what else a decision may rely on.
 
-use adcp_ledger_protocol::Replay;
+use adcp_ledger_protocol::{AdcpError, Replay};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -30,6 +30,8 @@ pub enum Input {
         /// Its token.
         lease: LeaseId,
     },
+    /// A change was about to be sent, and its buy has moved so that the limits no longer allow that.
+    Limited(Limited),
     /// Due work could not start.
     Blocked {
         /// Why not.
@@ -63,6 +65,15 @@ pub struct Staging {
     pub needs_approval: bool,
     /// The first attempt, if it can share the staging commit.
     pub begin: Option<Begin>,
+}
+
+/// How the limits hold back a write that they had admitted.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Limited {
+    /// A second person must approve it.
+    NeedsApproval,
+    /// It would pass a limit, as this error says.
+    Refused(AdcpError),
 }
 
 /// A process's offer to send.

@@ -35,7 +35,8 @@ use jiff::Timestamp;
 pub use self::{
     decision::{Decision, Effects, Entry, EventKind, Keep, Verdict, Work},
     input::{
-        Action, Around, Begin, Finding, Input, Readback, Resolution, Shown, Staging, Standing, Token, Values,
+        Action, Around, Begin, Finding, Input, Limited, Readback, Resolution, Shown, Staging, Standing,
+        Token, Values,
     },
     observation::{Channel, Commitment, Native, Observation, Silence, Word},
     operation::{
@@ -127,6 +128,7 @@ impl Step<'_, Open> {
             Input::Begin(begin) => self.begin(*begin),
             Input::BeginResume { lease } => self.begin_resume(*lease),
             Input::Renew { lease } => self.renew(*lease),
+            Input::Limited(limited) => self.limited(limited),
             Input::Blocked { reason, until } => self.blocked(*reason, *until),
             Input::Observed(seen) => match seen.channel {
                 Channel::Reply { attempt } => self.reply(attempt, seen),
@@ -147,9 +149,11 @@ impl Step<'_, Open> {
 impl Step<'_, Settlement> {
     fn take(&mut self, input: &Input) -> Verdict {
         match input {
-            Input::Stage(_) | Input::Begin(_) | Input::BeginResume { .. } | Input::Renew { .. } => {
-                Verdict::Declined("it is settled")
-            }
+            Input::Stage(_)
+            | Input::Begin(_)
+            | Input::Limited(_)
+            | Input::BeginResume { .. }
+            | Input::Renew { .. } => Verdict::Declined("it is settled"),
             Input::Timer => self.timer(),
             Input::Blocked { .. } => {
                 self.ask_again_later();

@@ -9,6 +9,7 @@ use super::{Reason, Source, State};
 use crate::rules::{
     ids::{A2aContextId, A2aTaskId, Digest, LeaseId, MediaBuyId, OperationId, SellerTaskId},
     line::Place,
+    money::Commitment,
     natural_key::KeyPlace,
 };
 
@@ -22,6 +23,9 @@ pub struct Operation<P = Phase> {
     /// What the write does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub intent: Intent,
+    /// What it adds to what its tenant owes. No decision of the machine reads it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commitment: Commitment,
     /// When it was staged.
     pub created_at: Timestamp,
     /// Nothing is sent after this.

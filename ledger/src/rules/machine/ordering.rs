@@ -146,7 +146,7 @@ impl Step<'_, Open> {
         // The next write would overwrite what a first readback is about to look for.
         let is_being_read = op.agenda.ask.read_back && op.agenda.tries <= 1;
         let blocks = match &phase.progress {
-            Progress::Unsent => true,
+            Progress::Unsent => !phase.holds.approval,
             Progress::Uncertain(uncertain) => {
                 is_being_read || (uncertain.resend != Resend::Never && self.is_inside_its_windows(uncertain))
             }

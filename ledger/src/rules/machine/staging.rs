@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::{
-    Agenda, EventKind, Intent, Open, Operation, Phase, Progress, Staging, Step, Verdict, timing::CALLER_GRACE,
+    Agenda, EventKind, Intent, Limited, Open, Operation, Phase, Progress, Staging, Step, Verdict,
+    timing::CALLER_GRACE,
 };
 use crate::rules::{
     ids::{MediaBuyId, SellerTaskId},
@@ -15,6 +16,7 @@ impl Operation {
     pub fn new(intent: Intent, open: Open, send_before: Timestamp, now: Timestamp) -> Self {
         Self {
             intent,
+            commitment: Default::default(),
             created_at: now,
             send_before,
             attempts: 0,
@@ -71,6 +73,19 @@ impl Step<'_, Open> {
             (None, Some(begin)) if self.may_send() && !self.op.agenda.ask.any() => self.begin(begin),
             (None, _) => Verdict::Accepted,
         }
+    }
+
+    pub(super) fn limited(&mut self, limited: &Limited) -> Verdict {
+        match limited {
+            _ if !self.phase.is_unsent() => {}
+            Limited::Refused(error) => self.forbid_sending(error.clone()),
+            Limited::NeedsApproval => {
+                (self.phase.holds.approval, self.phase.obstacle, self.phase.waits_for) = (true, None, None);
+                self.op.agenda.next_try = None;
+                self.effects.events.push(EventKind::ApprovalRequested);
+            }
+        }
+        Verdict::Declined("a limit holds it back")
     }
 
     fn adopt(&mut self) -> Verdict {

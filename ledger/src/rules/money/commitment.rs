@@ -12,6 +12,7 @@ use super::{
     budget::{asked_currency, items, stated_total},
     decimal,
 };
+use crate::rules::machine::Intent;
 
 /// What an operation adds to what its tenant owes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub struct Commitment {
     asked: Option<Decimal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     currency: Option<Currency>,
+    /// Whether an answer to a pause has made a known amount unknown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_open_ended: bool,
     /// How a change to a budget stands to the buy, as that was last read.
     #[serde(skip_serializing_if = "Option::is_none")]
     rise: Option<Rise>,
@@ -31,6 +35,9 @@ pub struct Commitment {
     /// What else the seller says that it booked, by media buy, with the amount if it gave one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     others: BTreeMap<String, Option<Decimal>>,
+    /// Whether an approver has been asked. That is done once, since what is approved is the frozen request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needed_approval: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,7 +62,22 @@ pub enum Standing {
 }
 
 impl Commitment {
-    /// Of a purchase. `currency` is the seller's configured one, here and below.
+    /// Of any request. `buy` is the budget of the buy that it changes, and `currency` the seller's configured one.
+    pub fn of(
+        tool: &Tool,
+        intent: Intent,
+        request: &Value,
+        buy: &Budget,
+        currency: Option<Currency>,
+    ) -> Self {
+        match intent {
+            Intent::Purchase => Self::of_purchase(request, currency),
+            Intent::Change { .. } | Intent::Stop { .. } => Self::of_change(request, buy, currency),
+            Intent::Other => Self::of_other(tool, request, currency),
+        }
+    }
+
+    /// Of a purchase.
     pub fn of_purchase(request: &Value, currency: Option<Currency>) -> Self {
         let budget = Budget::requested(request);
         Self { asked: budget.total, currency: budget.currency.or(currency), ..Self::default() }
@@ -86,8 +108,12 @@ impl Commitment {
         Self { asked: is_free.then_some(Decimal::ZERO), currency, ..Self::default() }
     }
 
-    /// Whether a change's commitment depends on the buy's budget.
-    pub fn moves_budget(request: &Value) -> bool {
+    /// Whether it is a change to a budget.
+    pub fn depends_on_its_buy(&self) -> bool {
+        self.rise.is_some()
+    }
+
+    fn moves_budget(request: &Value) -> bool {
         ["total_budget", "new_packages", "proposal_id"].iter().any(|member| request.get(member).is_some())
             || items(&request["packages"]).iter().any(|package| package.get("budget").is_some())
     }
@@ -112,20 +138,36 @@ impl Commitment {
         self.rise.map_or(Decimal::ZERO, |rise| rise.from)
     }
 
+    /// What it adds as its buy stood when last read, unless that is unknown.
+    pub fn adds(&self) -> Option<Money> {
+        let amount = self.rise.map_or(self.asked, |rise| rise.by).filter(|_| !self.is_open_ended);
+        Some(Money::new(amount?, self.currency?))
+    }
+
     /// Takes in a new estimate of the same write: its buy has changed, or an answer has replaced part of its request.
-    /// Returns whether it may now commit more than it did, so that the limits must be asked again.
-    pub fn revise(&mut self, newer: &Self) -> bool {
-        let is_higher = match (self.asked, newer.asked) {
-            _ if newer.is_free() => false,
-            (Some(old), Some(new)) => new > old || newer.currency != self.currency,
-            (old, new) => old.is_some() != new.is_some(),
-        };
-        // An unknown figure frees nothing of a known one.
-        if is_higher && newer.asked.is_some() {
+    /// A lower or an unknown figure frees nothing.
+    pub fn revise(&mut self, newer: &Self) {
+        if newer.asked > self.asked || (newer.currency != self.currency && newer.asked > Some(Decimal::ZERO))
+        {
             (self.asked, self.currency) = (newer.asked, newer.currency);
         }
-        self.rise = newer.rise;
-        is_higher
+        (self.rise, self.is_open_ended) = (newer.rise, self.asked.is_some() && newer.asked.is_none());
+    }
+
+    /// Whether the limits must be asked about it, given the `earlier` estimate that they were asked about.
+    pub fn must_be_admitted(&self, earlier: Option<&Self>, follows_an_answer: bool) -> bool {
+        let Some(earlier) = earlier else { return !self.is_free() };
+        match self.adds() {
+            Some(adds) if adds.amount.is_zero() => false,
+            Some(_) => !self.rise_over(Some(earlier)).is_zero() || self.on_top_of() != earlier.on_top_of(),
+            None => follows_an_answer && (self.is_open_ended || !self.is_free()),
+        }
+    }
+
+    /// How much more it must reserve than the `earlier` estimate did.
+    pub fn rise_over(&self, earlier: Option<&Self>) -> Decimal {
+        let reserved = earlier.filter(|it| it.currency == self.currency).and_then(|it| it.asked);
+        self.asked.unwrap_or_default() - reserved.unwrap_or_default()
     }
 
     /// Replaces our figure with the seller's, which `shown` gives for the whole buy.
@@ -159,15 +201,25 @@ impl Commitment {
         self.asked().zip(self.confirmed).filter(exceeds)
     }
 
-    /// Counts a buy that the seller speaks of beside the operation's own outcome.
-    pub fn count_other(&mut self, media_buy_id: &str, amount: Option<Decimal>) {
-        let counted = self.others.entry(media_buy_id.into()).or_default();
-        *counted = amount.max(*counted);
+    /// The same as a sentence.
+    pub fn describe_excess(&self) -> Option<String> {
+        let (asked, confirmed) = self.excess()?;
+        Some(format!("The seller confirmed {confirmed} where {asked} was asked. All of it is counted."))
     }
 
-    /// Stops counting a buy beside the outcome, because it is the outcome's own.
-    pub fn forget_other(&mut self, media_buy_id: &str) {
-        self.others.remove(media_buy_id);
+    /// Counts these buys beside the operation's own outcome, each with what has just been heard of it.
+    pub fn count_others(&mut self, buys: Vec<(String, Option<Budget>)>) {
+        let known = std::mem::take(&mut self.others);
+        for (buy, shown) in buys {
+            let shown = shown.unwrap_or_default();
+            self.currency = self.currency.or(shown.currency);
+            // Nothing is converted, so one in another currency counts as much as the operation's own.
+            let currency = self.confirmed.map(|it| it.currency).or(self.currency);
+            let is_comparable = shown.currency.is_none() || shown.currency == currency;
+            let amount = shown.total.filter(|total| is_comparable && !total.is_zero());
+            let earlier = known.get(&buy).copied().flatten();
+            self.others.insert(buy, amount.max(earlier));
+        }
     }
 
     /// What counts against the limits and in the report, unless that is nothing.

@@ -103,6 +103,14 @@ impl Period {
         if at < bounds[1] { (bounds[0], bounds[1]) } else { (bounds[1], bounds[2]) }
     }
 
+    /// `day` or `month`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Day => "day",
+            Self::Month => "month",
+        }
+    }
+
     /// `daily` or `monthly`.
     pub fn adjective(self) -> &'static str {
         match self {
@@ -184,7 +192,7 @@ impl Cap {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema, thiserror::Error)]
 #[error(
     "this write commits {asked}, which would pass the {} limit of {amount} for {limit}: {used} is used, \
-     and it resets at {resets_at}. Nothing was stored or sent; tell the person who sets the limits",
+     and it resets at {resets_at}. Nothing was sent; tell the person who sets the limits",
     period.adjective()
 )]
 #[non_exhaustive]

@@ -1,5 +1,6 @@
 //! Amounts of money: what a write commits, and whether the limits allow it.
 
+mod account;
 mod amount;
 mod budget;
 mod commitment;
@@ -8,6 +9,7 @@ mod limit;
 mod tests;
 
 pub use self::{
+    account::{Charge, account, charges},
     amount::{Currency, Money, NotACurrency, decimal, number, optional_number},
     budget::Budget,
     commitment::{Commitment, Standing},

@@ -115,7 +115,7 @@ fn what_the_seller_confirms_replaces_our_figure() {
 #[test]
 fn a_rise_that_an_earlier_write_covered_is_freed_only_at_settlement() {
     let mut commitment = Commitment::of_change(&total(900), &buy(100, 200), None);
-    assert!(!commitment.revise(&Commitment::of_change(&total(900), &buy(300, 200), None)));
+    commitment.revise(&Commitment::of_change(&total(900), &buy(300, 200), None));
     assert_eq!(commitment.counted(Standing::Open), Some(usd(600)));
     commitment.confirm(&Budget::default());
     assert_eq!(commitment.counted(Standing::Completed), Some(usd(400)));
@@ -126,9 +126,9 @@ fn doubt_and_a_second_buy_count_and_only_a_plain_failure_is_free() {
     let mut commitment = Commitment::of_purchase(&total(100), None);
     assert_eq!(commitment.counted(Standing::Open), Some(usd(100)));
     assert_eq!(commitment.counted(Standing::NoEffect), None);
-    commitment.count_other("second", None);
+    commitment.count_others(vec![("second".into(), None)]);
     assert_eq!(commitment.counted(Standing::NoEffect), Some(usd(100)));
-    commitment.count_other("second", Some(130.into()));
+    commitment.count_others(vec![("second".into(), Some(shown(130)))]);
     assert_eq!(commitment.counted(Standing::Completed), Some(usd(230)));
 }
 
@@ -150,7 +150,7 @@ fn every_matching_limit_applies_and_the_lowest_of_a_window_is_checked() {
     assert_eq!(
         caps[2].check(&usage, Decimal::new(5001, 2)).unwrap_err().to_string(),
         "this write commits 50.01 USD, which would pass the daily limit of 300.00 USD for tenant acme, account a1: \
-         250.00 USD is used, and it resets at 2030-04-01T00:00:00Z. Nothing was stored or sent; tell the person who \
+         250.00 USD is used, and it resets at 2030-04-01T00:00:00Z. Nothing was sent; tell the person who \
          sets the limits"
     );
     assert!(!caps[0].warns(&usage, 69.into()) && caps[0].warns(&usage, 70.into()));
