@@ -30,8 +30,10 @@ pub async fn run(bench: &Bench) -> Result<()> {
         let name = "Ledger, `stage` and `begin` apart";
         let apart =
             ours(bench, name, async |on, name| lifecycles::measure(on, name, Staging::Apart).await).await?;
+        let name = "Ledger, under one shared limit";
+        let limited = ours(bench, name, async |on, name| lifecycles::measure_limited(on, name).await).await?;
         let limit = when(wants_peer("Bare SQL"), sql_limit::measure(bench)).await?;
-        report::figures("Lifecycles", [&together, &apart, &dbos, &limit].into_iter().flatten());
+        report::figures("Lifecycles", [&together, &apart, &limited, &dbos, &limit].into_iter().flatten());
         targets.ratio("Lifecycles against DBOS", together.as_ref(), dbos.as_ref(), Goal::AtLeast(30.0));
         targets.ratio(
             "With `stage` and `begin` apart, against DBOS",
@@ -39,6 +41,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
             dbos.as_ref(),
             Goal::None,
         );
+        targets.ratio("Under a limit, against none", limited.as_ref(), together.as_ref(), Goal::AtLeast(0.8));
         targets.ratio("Lifecycles against bare SQL", together.as_ref(), limit.as_ref(), Goal::None);
     }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use adcp_ledger_core::{
-    Caller, Directory, Ledger, LedgerKey, Options, Principal, Role, Seller, State, Tenants,
+    Caller, Directory, Ledger, LedgerKey, Limit, Options, Principal, Role, Seller, State, Tenants,
     protocol::client::Transport,
 };
 use adcp_ledger_sandbox::{self as sandbox, SellerOptions};
@@ -168,11 +168,18 @@ impl Deployment<'_> {
 
     /// A handle with connections of its own.
     pub fn library(&self) -> Result<Library> {
+        self.library_under(Vec::new())
+    }
+
+    /// The same, with limits on its tenant.
+    pub fn library_under(&self, limits: Vec<Limit>) -> Result<Library> {
         let mut seller = Seller::new(SELLER, self.endpoint().0.parse()?).with_token(self.sandbox.token());
         seller.endpoint.transport = self.setup.transport;
         seller.poll_interval = self.setup.poll_interval.unwrap_or(seller.poll_interval);
+        seller.currency = Some("USD".parse()?);
         let principal = Principal::new(PRINCIPAL, Tenants::one(TENANT), Role::Operator);
         let directory = Directory::new(vec![principal], vec![(Tenants::one(TENANT), seller)])?;
+        directory.set_limits(limits.into_iter().map(|limit| (Tenants::All, limit)).collect());
         let mut options = Options::new(self.database_url(), self.key.clone());
         options.schema.clone_from(&self.schema);
         options.public_url = Some(format!("http://{}", self.receiver).parse()?);

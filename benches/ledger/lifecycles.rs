@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use adcp_ledger_core::{
-    State,
+    Limit, State,
     protocol::{Failure, Replay},
 };
 use anyhow::{Context, Result, ensure};
@@ -85,7 +85,23 @@ pub async fn round(
 }
 
 pub async fn measure(deployment: &Deployment<'_>, name: &str, staging: Staging) -> Result<Figure> {
-    let (bench, library) = (deployment.bench, deployment.library()?);
+    measure_through(deployment.library()?, deployment, name, staging).await
+}
+
+/// The same under one daily and monthly limit that every client shares, and that is never reached.
+pub async fn measure_limited(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
+    let mut limit = Limit::new("USD".parse()?);
+    (limit.per_day, limit.per_month) = (Some(i64::MAX.into()), Some(i64::MAX.into()));
+    measure_through(deployment.library_under(vec![limit])?, deployment, name, Staging::Together).await
+}
+
+async fn measure_through(
+    library: Library,
+    deployment: &Deployment<'_>,
+    name: &str,
+    staging: Staging,
+) -> Result<Figure> {
+    let bench = deployment.bench;
     let load = (bench.args.clients, staging);
     let rounds = bench.measure(name, async |count| round(deployment, &library, load, count).await);
     library.with_worker(deployment.tally.clone(), rounds).await

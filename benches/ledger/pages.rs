@@ -95,6 +95,7 @@ pub async fn run(deployment: &Deployment<'_>, oldest: &Batch) -> Result<f64> {
         (format!("/v1/operations/{id}"), completed),
         (format!("/v1/operations/{id}/history"), "evidence"),
         ("/v1/media-buys".into(), "media_buy_id"),
+        ("/v1/reports/commitments".into(), "committed"),
         (format!("/v1/media-buys/{SELLER}/{media_buy}"), &id),
         ("/console".into(), SELLER),
         ("/console/operations".into(), &link),

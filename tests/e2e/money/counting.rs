@@ -93,7 +93,7 @@ async fn an_adopted_write_counts_and_is_never_held_back() {
     new.request["idempotency_key"] = uuid::Uuid::new_v4().to_string().into();
     new.request["adcp_version"] = "3.2".into();
     let deadline = std::time::Instant::now() + crate::support::PATIENCE;
-    write_directly(&world, new.request.to_string().as_bytes(), deadline.into()).await.unwrap();
+    write_directly(&world, new.request.to_string().as_bytes(), deadline).await.unwrap();
     new.adopt = Some(Adopt::MediaBuyId(world.sandbox.order("sync-1").unwrap().media_buy_ids.remove(0)));
     complete(&world, "sync-1", new).await;
     assert_eq!(used(&world).await, usd(700));
