@@ -69,6 +69,7 @@ create table open_operations (
     tool         text collate "C" not null,
     account      text collate "C" not null,
     state        text collate "C" not null,
+    reason       text collate "C", -- why it waits, where there is more to say than its state
     listed_as    text collate "C" generated always as (case when young_until is null then state end) stored,
     media_buy_id text collate "C",
     document     text not null, -- JSON: the state machine's value

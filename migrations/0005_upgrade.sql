@@ -4,7 +4,7 @@
 
 -- What the ledger has worked out for one operation. All else is copied. Null `secrets` keeps the old ones.
 create type converted as (
-    key uuid, principal text, account text, binding text, document text,
+    key uuid, principal text, account text, binding text, document text, reason text,
     folded_key text, key_place integer, is_stop boolean, line uuid, blocks_at bigint, secrets bytea, request_secrets bytea);
 
 create function upgrade_operations(batch converted[]) returns void
@@ -24,9 +24,9 @@ begin
     from unnest(batch) c join format_1_operations o using (key) join format_1_states s using (key);
 
     insert into open_operations (key, due_at, version, disputed, tenant, principal, seller, tool, account, state,
-                                 media_buy_id, is_stop, document, continuation)
+                                 media_buy_id, is_stop, reason, document, continuation)
     select s.key, s.due_at, s.version, s.disputed, s.tenant, c.principal, s.seller, s.tool, c.account, s.state,
-           s.media_buy_id, c.is_stop, c.document, s.continuation
+           s.media_buy_id, c.is_stop, c.reason, c.document, s.continuation
     from unnest(batch) c join format_1_states s using (key) where s.settled_at is null;
 
     insert into line_blockers (line, place, key)

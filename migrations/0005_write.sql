@@ -9,7 +9,7 @@ create type new_operation as (
 create type decision as (
     key uuid, version integer, decided_at timestamptz, tenant text, principal text, seller text, tool text,
     account text, state text, due_at timestamptz, settled_at timestamptz, disputed boolean, media_buy_id text,
-    is_stop boolean, is_waiting_for_thaw boolean,
+    is_stop boolean, is_waiting_for_thaw boolean, reason text,
     document text, continuation bytea, result bytea, latest bytea, entries text, evidence bytea);
 -- The version that a decision was made from.
 create type expectation as (key uuid, version integer, is_settled boolean);
@@ -163,10 +163,11 @@ begin
 
     if opened is not null then
         insert into open_operations (key, due_at, young_until, version, disputed, tenant, principal, seller, tool,
-                                     account, state, media_buy_id, is_stop, is_waiting_for_thaw, document, continuation, history)
+                                     account, state, media_buy_id, is_stop, is_waiting_for_thaw, reason, document,
+                                     continuation, history)
         select d.key, d.due_at, nullif(greatest(least(d.due_at, started + interval '10 seconds'), started), started),
                d.version, d.disputed, d.tenant, d.principal, d.seller, d.tool,
-               d.account, d.state, d.media_buy_id, d.is_stop, d.is_waiting_for_thaw, d.document, d.continuation,
+               d.account, d.state, d.media_buy_id, d.is_stop, d.is_waiting_for_thaw, d.reason, d.document, d.continuation,
                with_decision(null, d)
         from unnest(opened) d where d.key <> all (refused);
     end if;
@@ -175,7 +176,7 @@ begin
         update open_operations o
         set version = d.version, state = d.state, due_at = d.due_at, disputed = d.disputed,
             media_buy_id = d.media_buy_id, document = d.document, continuation = d.continuation,
-            is_waiting_for_thaw = d.is_waiting_for_thaw, history = with_decision(o.history, d)
+            is_waiting_for_thaw = d.is_waiting_for_thaw, reason = d.reason, history = with_decision(o.history, d)
         from unnest(moved) d where o.key = d.key and d.key <> all (refused);
     end if;
 

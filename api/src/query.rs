@@ -161,6 +161,7 @@ impl Params {
             state: self.typed("state", states, State::parse)?,
             seller: self.text("seller"),
             tool: self.text("tool"),
+            purchases: false,
             staged_by: self.text("staged_by"),
             account: self.text("account"),
             natural_key: self.text("natural_key"),

@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 use adcp_ledger_core::{Directory, Ledger};
 use axum::{
     Router,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
+    response::IntoResponse,
     routing::get,
 };
 use tokio_util::sync::CancellationToken;
@@ -27,7 +28,11 @@ pub fn router(ledger: Ledger, directory: Arc<Directory>, shutdown: CancellationT
         .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], JSON.as_str())))
         .merge(console::routes())
         .with_state(app);
-    with_problems(api.merge(monitoring::router(ledger)))
+    with_problems(api.merge(monitoring::router(ledger))).fallback(async |request: HeaderMap| {
+        let is_browser =
+            request.get(header::ACCEPT).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
+        if is_browser { console::no_such_page() } else { no_such_route().into_response() }
+    })
 }
 
 /// `/healthz`, `/readyz` and `/metrics` alone, for a process without the API. None needs a token.
@@ -35,13 +40,13 @@ pub fn monitoring_router(ledger: Ledger) -> Router {
     with_problems(monitoring::router(ledger))
 }
 
+fn no_such_route() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "no_such_route", "there is no such route: see /openapi.json")
+}
+
 fn with_problems(router: Router) -> Router {
-    router
-        .fallback(async || {
-            Problem::new(StatusCode::NOT_FOUND, "no_such_route", "there is no such route: see /openapi.json")
-        })
-        .method_not_allowed_fallback(async || {
-            let detail = "the route does not take this method: see the Allow header";
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        })
+    router.fallback(async || no_such_route()).method_not_allowed_fallback(async || {
+        let detail = "the route does not take this method: see the Allow header";
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
+    })
 }

@@ -71,6 +71,7 @@ pub use self::{
     operations::relay::Relay,
     operations::stage::Staged,
     queries::Queries,
+    queries::console::{Choices, Wait},
     queries::history::HistoryItem,
     queries::list::{Filter, Page},
     queries::overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},

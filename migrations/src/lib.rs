@@ -25,6 +25,7 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0005_money.sql"),
         include_str!("../0005_upgrade.sql"),
         include_str!("../0005_lists.sql"),
+        include_str!("../0005_console.sql"),
         include_str!("../0005_retention.sql"),
         include_str!("../0005_write.sql")
     ),

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     SELLER, eventually,
-    process::{Deployment, Process, reserve_port, seller_entry, sink_entry},
+    process::{self, Deployment, Process, reserve_port, seller_entry, sink_entry},
 };
 
 const TOKEN: &str = "official-seller-token";
@@ -247,4 +247,27 @@ async fn a_created_media_buy_is_controlled_and_its_watch_sees_it() {
     let changed =
         async || run.sink.events().into_iter().find(|it| it.json["type"] == "adcp.media_buy.changed");
     assert_eq!(eventually("the watch", changed).await.json["data"]["status"], "paused");
+}
+
+/// This seller takes any answer for a yes, so a no must send it nothing.
+#[tokio::test]
+#[ignore = "needs ADCP_TEST_SELLER and ADCP_TEST_PYTHON"]
+async fn in_the_console_a_yes_buys_and_a_no_sends_nothing() {
+    let run = Run::start(&format!("http://{}", official_seller().await), "a2a", POLL_AFTER).await;
+    let api = run.deployment.serve("api").await;
+    let approver = crate::console::Visitor::with_token(&api.url("api").await, process::TOKEN).await;
+    for (id, action) in [("pause-no", "refuse"), ("pause-yes", "resume")] {
+        run.buy(id).await;
+        run.event(id, "paused", |_| true).await;
+        let answer = approver
+            .post(&format!("/operations/acme/{id}"), &[("action", action), ("generation", "1")])
+            .await;
+        assert_eq!(answer.status, 303, "{}", answer.text);
+    }
+    run.ends("pause-yes", "completed", "resume", 1).await;
+    run.ends("pause-no", "canceled", "operator", 0).await;
+    let late_yes =
+        approver.post("/operations/acme/pause-no", &[("action", "resume"), ("generation", "1")]).await;
+    assert_eq!(late_yes.status, 409);
+    assert_eq!(run.audit("pause-no").await["resumes"], json!([]));
 }

@@ -1,83 +1,121 @@
-//! The first page: what needs a person now, and how everything else is going.
+//! The first page: what needs a person now, and how everything else is going. Each count opens a list of just that many.
 
-use std::{cmp::Reverse, collections::HashMap};
-
-use adcp_ledger_core::{Filter, OperationView, Overview, Queue, SellerHealth, State, Tenants};
+use adcp_ledger_core::{Error, Filter, OperationView, Overview, Reason, Role, State, Tenants, Wait};
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
-    HOME, chart,
+    chart,
     layout::Page,
+    operations::{commitment, name},
     parts::{
-        self, banner, card, empty, link, number, operation_link, pill, relative, seconds_between, span,
-        table, utc,
+        APPROVALS, EVENTS, FREEZE, OPERATIONS, banner, card, empty, number, or_dash, relative,
+        seconds_between, span, table, utc,
     },
+    sellers::{Seller, seller_card, sellers},
     session::Visit,
+    words::{self, standing, state_pill},
 };
 
-const OPERATIONS: &str = "/console/operations";
-const PAUSED: [State; 2] = [State::InputRequired, State::AuthRequired];
 const NEED_A_PERSON: [State; 3] = [State::NeedsReview, State::InputRequired, State::AuthRequired];
-const IN_DOUBT: [State; 2] = [State::DispatchUncertain, State::TerminalResultPending];
 
-/// How many operations of each kind the page names. Its tiles lead to the rest.
+/// How many of each kind the page names. Its tiles lead to the rest.
 const NAMED_PER_KIND: usize = 5;
-const MAX_SELLERS: usize = 100;
-
-/// Work or an event that has waited this many seconds is worth a warning.
-const LATE: u64 = 60;
+/// An event that has waited this many seconds is worth a warning.
 const STALE_EVENT: u64 = 600;
 
+/// What the page counts.
+struct Counts<'a> {
+    overview: &'a Overview,
+    disputed: u64,
+    approvals: u64,
+}
+
+impl Counts<'_> {
+    fn of(&self, state: State) -> u64 {
+        self.overview.queues.iter().filter(|it| it.state == state.as_str()).map(|it| it.count).sum()
+    }
+
+    fn needing_a_person(&self) -> u64 {
+        self.disputed + self.approvals + NEED_A_PERSON.map(|state| self.of(state)).iter().sum::<u64>()
+    }
+
+    /// Settlements are counted by the hour, so from the start of the earliest whole one in the last day.
+    fn settled_since(&self) -> Timestamp {
+        Timestamp::from_second((self.overview.now.as_second() / 3600 - 23) * 3600).unwrap_or_default()
+    }
+
+    fn since(&self) -> String {
+        let hour = self.settled_since().strftime("%H:%M").to_string();
+        if hour == "00:00" { "today".into() } else { format!("since {hour} yesterday") }
+    }
+}
+
 pub(super) async fn page(visit: Visit) -> Page {
-    let (ledger, tenants) = (&visit.app.ledger, visit.auth.tenants()?);
-    let overview = ledger.queries().overview(&tenants).await?;
-    let queues: Vec<_> = overview.queues.iter().collect();
-    let disputed = overview.sellers.iter().map(|it| it.disputed).sum();
-    let mut waiting = Vec::new();
-    let few = Filter { limit: Some(NAMED_PER_KIND), ..Filter::default() };
-    if disputed > 0 {
-        waiting =
-            ledger.queries().list(&tenants, &Filter { disputed: Some(true), ..few.clone() }).await?.items;
-    }
-    for state in NEED_A_PERSON {
-        let owners: Vec<_> =
-            queues.iter().filter(|it| it.state == state.as_str()).map(|it| it.tenant.clone()).collect();
-        if !owners.is_empty() {
-            let filter = Filter { state: Some(state), ..few.clone() };
-            waiting.extend(ledger.queries().list(&Tenants::Named(owners), &filter).await?.items);
-        }
-    }
-    let total = disputed + count(&queues, &NEED_A_PERSON);
-    let warnings = warnings(&visit, &overview);
+    let (queries, tenants) = (visit.app.ledger.queries(), visit.auth.tenants()?);
+    let (overview, waits) = tokio::try_join!(queries.overview(&tenants), queries.waits(&tenants))?;
+    let is_approval = |wait: &&Wait| wait.reason == Reason::AwaitingApproval;
+    let counts = Counts {
+        overview: &overview,
+        disputed: overview.sellers.iter().map(|it| it.disputed).sum(),
+        approvals: waits.iter().filter(is_approval).map(|it| it.count).sum(),
+    };
+    let (named, total) = (some_needing_a_person(&visit, &tenants, &counts).await?, counts.needing_a_person());
+    let sellers = sellers(&overview, &waits);
+    let warnings = warnings(&visit, &overview, &sellers);
     let content = html! {
         .heading {
             h1 {
                 @match total {
-                    0 if warnings.is_empty() => "Nothing needs a person",
+                    0 if warnings.is_empty() && visit.freezes.is_empty() => "Nothing needs a person",
                     0 => "Something needs a look",
-                    1 => "1 operation needs a person",
-                    _ => { (capped(total)) " operations need a person" }
+                    1 => "1 order needs a person",
+                    _ => { (capped(total)) " orders need a person" }
                 }
             }
-            span.faint { "As of " (utc(overview.now)) }
+            .buttons {
+                span.faint { "As of " (utc(overview.now)) }
+                @if visit.is(Role::Operator) { a.button href=(visit.link(FREEZE, &[])) { "Freeze sending…" } }
+            }
         }
         @for warning in warnings { (warning) }
-        (tiles(&visit, &overview, &queues, disputed))
-        @if !waiting.is_empty() {
-            @let shown = html! { @if total > waiting.len() as u64 { "The newest " (waiting.len()) " of " (capped(total)) } };
-            (card("Needs a person now", shown, html! { ul.todo { @for it in &waiting { (todo(&visit, it)) } } }))
+        (tiles(&visit, &counts))
+        @if !named.is_empty() {
+            @let shown = html! { @if total > named.len() as u64 { (named.len()) " of " (capped(total)) } };
+            @let headings = ["Order", "State", "What to do", "#Amount", visit.tenant_heading(), "Seller"];
+            (card("Needs a person now", shown, table(headings, named.iter().map(todo))))
         }
         .columns {
-            (card("Settlements", html! { "Last 24 hours" }, chart::settlements(&overview)))
-            (card("Queues", html! {}, queue_table(&visit, &overview, &queues)))
+            (card("Settlements", html! { "By the hour, " (counts.since()) }, chart::settlements(&overview)))
+            (card("Open orders", html! {}, queue_table(&visit, &counts)))
         }
-        (seller_card(&visit, &overview))
+        (seller_card(&visit, &sellers, &counts.since()))
     };
-    Ok(visit.page("Overview", content))
+    Ok(visit.live_page("Overview", Some(30), content))
 }
 
-fn count(queues: &[&Queue], states: &[State]) -> u64 {
-    queues.iter().filter(|it| states.iter().any(|state| it.state == state.as_str())).map(|it| it.count).sum()
+async fn some_needing_a_person(
+    visit: &Visit,
+    tenants: &Tenants,
+    counts: &Counts<'_>,
+) -> Result<Vec<OperationView>, Error> {
+    let (queries, mut named) = (visit.app.ledger.queries(), Vec::new());
+    let few = Filter { limit: Some(NAMED_PER_KIND), ..Filter::default() };
+    if counts.disputed > 0 {
+        named = queries.list(tenants, &Filter { disputed: Some(true), ..few.clone() }).await?.items;
+    }
+    if counts.approvals > 0 {
+        named.extend(queries.waiting(tenants, Reason::AwaitingApproval, NAMED_PER_KIND).await?);
+    }
+    for state in NEED_A_PERSON {
+        let queues = counts.overview.queues.iter().filter(|it| it.state == state.as_str());
+        let owners: Vec<_> = queues.map(|it| it.tenant.clone()).collect();
+        if !owners.is_empty() {
+            let filter = Filter { state: Some(state), ..few.clone() };
+            named.extend(queries.list(&Tenants::Named(owners), &filter).await?.items);
+        }
+    }
+    Ok(named)
 }
 
 /// A count that may have stopped at the cap.
@@ -85,16 +123,20 @@ fn capped(count: u64) -> String {
     number(count) + if count >= Overview::MAX_COUNT { "+" } else { "" }
 }
 
-fn lateness(overview: &Overview, seller: &SellerHealth) -> Option<u64> {
-    seller.overdue_since.map(|since| seconds_between(since, overview.now)).filter(|late| *late >= LATE)
-}
-
-fn warnings(visit: &Visit, overview: &Overview) -> Vec<Markup> {
-    let late = overview.sellers.iter().filter_map(|seller| lateness(overview, seller)).max();
+fn warnings(visit: &Visit, overview: &Overview, sellers: &[Seller<'_>]) -> Vec<Markup> {
+    let faults = sellers.iter().filter_map(|seller| Some((seller, seller.fault()?))).take(NAMED_PER_KIND);
+    let faults = faults.map(|(seller, fault)| {
+        let (short, long) = words::reason(fault.reason);
+        html! {
+            strong { (fault.seller) @if visit.has_several_tenants() { " for " (fault.tenant) } ": " (short) ". " } (long) " "
+            "Orders affected: " (capped(fault.count)) ". " a href=(seller.link(visit)) { "See the seller's orders" }
+        }
+    });
+    let late = sellers.iter().filter_map(|seller| seller.lateness).max();
     let late = late.map(|late| html! { strong { "Work is " (span(late)) " overdue. " } "Check that a worker is running and keeping up." });
     let dead = (overview.outbox.dead > 0).then(|| html! {
-        strong { "Dead letters: " (capped(overview.outbox.dead)) ". " } "Your systems have not heard these outcomes. "
-        a href=(visit.link("/console/events", &[("dead", "true")])) { "See why, and retry" }
+        strong { "Dead letters: " (capped(overview.outbox.dead)) ". " } "Your systems have not heard these events, and they are no longer tried. "
+        a href=(visit.link(EVENTS, &[("dead", "true")])) { "See why, and retry" }
     });
     let stale = overview
         .outbox
@@ -103,8 +145,8 @@ fn warnings(visit: &Visit, overview: &Overview) -> Vec<Markup> {
         .filter(|age| *age >= STALE_EVENT);
     let stale = stale.map(|age| {
         html! {
-            strong { "An event has waited " (span(age)) ". " } "Check the sink, or whatever claims events. "
-            a href=(visit.link("/console/events", &[])) { "See the outbox" }
+            strong { "An event has waited " (span(age)) ". " } "Check the system that should take it. "
+            a href=(visit.link(EVENTS, &[("dead", "false")])) { "See what waits" }
         }
     });
     let moves = overview.key_moves.iter().take(NAMED_PER_KIND).map(|it| {
@@ -113,143 +155,90 @@ fn warnings(visit: &Visit, overview: &Overview) -> Vec<Markup> {
             "Confirm with the seller that " code { (it.to) } " replaces " code { (it.from) } "."
         }
     });
-    let grave = late.into_iter().chain(dead).map(|text| banner("bad", text));
+    let grave = faults.chain(late).chain(dead).map(|text| banner("bad", text));
     grave.chain(stale.into_iter().chain(moves).map(|text| banner("warn", text))).collect()
 }
 
-fn tiles(visit: &Visit, overview: &Overview, queues: &[&Queue], disputed: u64) -> Markup {
-    let in_state = |state: State| visit.link(OPERATIONS, &[("state", state.as_str())]);
-    let pause = PAUSED.into_iter().find(|state| count(queues, &[*state]) > 0).unwrap_or(State::InputRequired);
-    let completed = overview.hours.iter().map(|it| it.completed).sum();
+fn tiles(visit: &Visit, counts: &Counts<'_>) -> Markup {
+    let in_state = |name: &str, state: State, tone| {
+        (
+            name.to_owned(),
+            capped(counts.of(state)),
+            tone,
+            visit.link(OPERATIONS, &[("state", state.as_str())]),
+        )
+    };
+    let (overview, since) = (counts.overview, counts.settled_since().to_string());
+    let completed = visit.link(OPERATIONS, &[("state", State::Completed.as_str()), ("settled_from", &since)]);
     let tiles = [
-        ("Disputed", capped(disputed), "bad", visit.link(OPERATIONS, &[("disputed", "true")])),
-        ("In review", capped(count(queues, &[State::NeedsReview])), "warn", in_state(State::NeedsReview)),
-        ("Paused", capped(count(queues, &PAUSED)), "ask", in_state(pause)),
-        ("All open", capped(queues.iter().map(|it| it.count).sum()), "", "#queues".into()),
-        ("Events waiting", capped(overview.outbox.waiting), "", visit.link("/console/events", &[])),
-        ("Completed in 24 h", number(completed), "", in_state(State::Completed)),
+        Some((
+            "Disputed".into(),
+            capped(counts.disputed),
+            "bad",
+            visit.link(OPERATIONS, &[("disputed", "true")]),
+        )),
+        Some(in_state("In review", State::NeedsReview, "warn")),
+        Some(("To approve".into(), capped(counts.approvals), "ask", visit.link(APPROVALS, &[]))),
+        Some(in_state("Seller has a question", State::InputRequired, "ask")),
+        (counts.of(State::AuthRequired) > 0)
+            .then(|| in_state("Seller wants a login", State::AuthRequired, "ask")),
+        Some((
+            "Events waiting".into(),
+            capped(overview.outbox.waiting),
+            "",
+            visit.link(EVENTS, &[("dead", "false")]),
+        )),
+        Some((
+            format!("Completed {}", counts.since()),
+            number(overview.hours.iter().map(|it| it.completed).sum()),
+            "",
+            completed,
+        )),
     ];
     html! {
         .tiles {
-            @for (name, value, tone, href) in tiles {
+            @for (name, value, tone, href) in tiles.into_iter().flatten() {
                 a.tile.(if value == "0" { "" } else { tone }) href=(href) { span { (name) } strong { (value) } }
             }
         }
     }
 }
 
-fn todo(visit: &Visit, operation: &OperationView) -> Markup {
-    let question = operation.pause.as_ref().and_then(|pause| pause.question.as_deref());
-    html! {
-        li {
-            .state { @if operation.disputed { (pill("bad", "disputed")) } @else { (parts::state_pill(&operation.state)) } }
-            .what {
-                a.id href=(operation_link(&operation.tenant, &operation.id)) { (operation.id) }
-                span.faint {
-                    " " (operation.natural_key) " · " (operation.seller)
-                    @if visit.has_several_tenants() { " · " (operation.tenant) }
-                }
-                p {
-                    @match (&operation.reason, question) {
-                        _ if operation.disputed => { "It is " (operation.state) ", but the seller has also said something else. Money may differ." }
-                        (Some(reason), _) => (reason),
-                        (None, Some(question)) => { "The seller asks: " q { (question) } }
-                        (None, None) => "The seller is waiting for an answer.",
-                    }
-                }
+fn todo(operation: &OperationView) -> [Markup; 6] {
+    let what = html! {
+        p.clamp {
+            @match (operation.reason_code, operation.pause.as_ref().and_then(|pause| pause.question.as_deref())) {
+                _ if operation.disputed => "The seller has also said something else, so money may differ. Check with the seller.",
+                (Some(reason), _) => (words::reason(reason).1),
+                (None, Some(question)) => { "The seller asks: " q { (question) } }
+                (None, None) => "The seller is waiting for an answer.",
             }
-            span.faint { (relative(operation.created_at)) }
         }
+    };
+    let amount = or_dash(commitment(operation).map(|money| money.to_string()));
+    [
+        name(operation),
+        standing(operation),
+        what,
+        amount,
+        html! { (operation.tenant) },
+        html! { (operation.seller) },
+    ]
+}
+
+fn queue_table(visit: &Visit, counts: &Counts<'_>) -> Markup {
+    let overview = counts.overview;
+    let row = |state: State| {
+        let oldest =
+            overview.queues.iter().filter(|it| it.state == state.as_str()).map(|it| it.oldest).min()?;
+        Some([
+            html! { a href=(visit.link(OPERATIONS, &[("state", state.as_str())])) { (state_pill(state.as_str())) } },
+            html! { (capped(counts.of(state))) },
+            html! { (span(seconds_between(oldest, overview.now))) },
+        ])
+    };
+    match overview.queues.is_empty() {
+        true => empty("Every order is settled."),
+        false => table(["State", "#Open", "#Oldest"], State::ALL.into_iter().filter_map(row)),
     }
-}
-
-fn queue_table(visit: &Visit, overview: &Overview, queues: &[&Queue]) -> Markup {
-    let mut states: Vec<_> = queues.iter().map(|it| it.state.as_str()).collect();
-    states.sort_by_key(|name| (State::ALL.iter().position(|state| state.as_str() == *name), *name));
-    states.dedup();
-    let rows = html! {
-        @for state in &states {
-            @let members = || queues.iter().filter(|it| it.state == *state);
-            @let oldest = members().map(|it| it.oldest).min().unwrap_or(overview.now);
-            tr {
-                td { a href=(visit.link(OPERATIONS, &[("state", state)])) { (parts::state_pill(state)) } }
-                td.n { (capped(members().map(|it| it.count).sum())) }
-                td.n { (span(seconds_between(oldest, overview.now))) }
-            }
-        }
-    };
-    html! { #queues { @if states.is_empty() { (empty("Every operation is settled.")) } @else { (table(&["State", "#Open", "#Oldest"], rows)) } } }
-}
-
-/// How worrying a seller is, with the tone and the words for that.
-fn health(overview: &Overview, seller: &SellerHealth, queues: &[&Queue]) -> (u8, &'static str, &'static str) {
-    let is_unsent = |it: &&Queue| {
-        it.state == State::Staged.as_str() && seconds_between(it.oldest, overview.now) >= 5 * LATE
-    };
-    let findings = [
-        (seller.disputed > 0, "bad", "disputes"),
-        (lateness(overview, seller).is_some(), "bad", "work overdue"),
-        (count(queues, &[State::NeedsReview]) > 0, "warn", "needs review"),
-        (
-            overview.key_moves.iter().any(|it| (&it.tenant, &it.seller) == (&seller.tenant, &seller.seller)),
-            "warn",
-            "keys moved",
-        ),
-        (count(queues, &IN_DOUBT) > 0, "warn", "in doubt"),
-        (queues.iter().any(is_unsent), "warn", "writes unsent"),
-        (seller.without_effect > seller.completed, "warn", "mostly failing"),
-        (seller.completed == 0 && queues.is_empty(), "plain", "idle"),
-    ];
-    let found = (0..).zip(findings).find(|(_, (holds, ..))| *holds);
-    found.map_or((u8::MAX, "good", "healthy"), |(rank, (_, tone, words))| (rank, tone, words))
-}
-
-fn seller_card(visit: &Visit, overview: &Overview) -> Markup {
-    let mut queues = HashMap::<_, Vec<_>>::new();
-    for queue in &overview.queues {
-        queues.entry((&queue.tenant, &queue.seller)).or_default().push(queue);
-    }
-    let mut sellers: Vec<_> = overview
-        .sellers
-        .iter()
-        .map(|seller| {
-            let queues = queues.remove(&(&seller.tenant, &seller.seller)).unwrap_or_default();
-            (health(overview, seller, &queues), seller, queues)
-        })
-        .collect();
-    sellers.sort_by_key(|((rank, tone, _), seller, _)| (*tone == "plain", *rank, Reverse(seller.completed)));
-    let figure = |n: u64| html! { td.n.faint[n == 0] { (number(n)) } };
-    let rows = html! {
-        @for ((_, tone, words), seller, queues) in sellers.iter().take(MAX_SELLERS) {
-            @let tenant = visit.has_several_tenants().then_some(("tenant", seller.tenant.as_str()));
-            tr {
-                td { a.id href=(link(OPERATIONS, [("seller", seller.seller.as_str())].into_iter().chain(tenant))) { (seller.seller) } }
-                @if tenant.is_some() { td { a href=(link(HOME, tenant)) { (seller.tenant) } } }
-                td { (pill(tone, words)) }
-                (figure(queues.iter().map(|it| it.count).sum()))
-                (figure(count(queues, &IN_DOUBT)))
-                (figure(count(queues, &[State::NeedsReview])))
-                (figure(seller.disputed))
-                (figure(seller.completed))
-                (figure(seller.without_effect))
-            }
-        }
-    };
-    let headings = [
-        "Seller",
-        visit.tenant_heading(),
-        "Health",
-        "#Open",
-        "#In doubt",
-        "#In review",
-        "#Disputed",
-        "#Completed, 24 h",
-        "#No effect, 24 h",
-    ];
-    let aside = html! { @if sellers.len() > MAX_SELLERS { "The " (MAX_SELLERS) " most worrying of " (number(sellers.len() as u64)) } };
-    card(
-        "Sellers",
-        aside,
-        if sellers.is_empty() { empty("Nothing has been staged yet.") } else { table(&headings, rows) },
-    )
 }

@@ -1,28 +1,29 @@
-//! Logging in, and telling the console's own forms from forged ones.
+//! Sessions, and one request within one.
 //!
-//! No session is stored. The cookie is an expiry, a nonce, and a digest of those and the
-//! principal's token under the ledger key: every replica can check it, it dies with the token, and
-//! nobody can recover or guess the token from it.
+//! The cookie is an expiry, an id, the browser's name, and a digest of those and the principal's token under
+//! the ledger key: every replica can check it, it dies with the token, and nobody can recover or guess the
+//! token from it. Only the sessions that have been logged out are stored.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use adcp_ledger_core::{Principal, Role};
-use adcp_ledger_http::Intake;
+use adcp_ledger_core::{Caller, Error, Freeze, Principal, Role};
 use axum::{
     body::Body,
-    extract::{FromRequestParts, State},
-    http::{HeaderMap, Method, StatusCode, Uri, header, request::Parts},
+    extract::FromRequestParts,
+    http::{HeaderMap, Method, Uri, request::Parts},
     response::{IntoResponse, Redirect, Response},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use subtle::ConstantTimeEq;
+use uuid::Uuid;
 
 use super::{
-    HOME,
-    layout::{Failure, Page, document},
-    parts::{banner, link},
+    cookies::{NOTICE, SESSION},
+    form::Form,
+    layout::Failure,
+    parts::{HOME, LOGIN, Notice, link},
 };
 use crate::{
     app::{App, Shared},
@@ -31,81 +32,64 @@ use crate::{
     query::Params,
 };
 
-const SESSION_COOKIE: &str = "adcp_ledger_session";
-/// Ties the login form to one browser, so that nobody can be logged in as someone else.
-const LOGIN_COOKIE: &str = "adcp_ledger_login";
-const LOGIN: &str = "/console/login";
-const LIFETIME: Duration = Duration::from_secs(12 * 3600);
+/// What a genuine, unexpired cookie says.
+pub(super) struct Session {
+    pub(super) id: Uuid,
+    pub(super) expires_at: Timestamp,
+    pub(super) browser: String,
+    pub(super) principal: Arc<Principal>,
+}
 
 impl Shared {
     fn digest(&self, parts: &[&str]) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(self.ledger.keyed_digest(parts))
     }
 
-    fn new_session(&self, principal: &Principal, token: &str, now: Timestamp) -> String {
-        let claims = format!("{}.{}", (now + LIFETIME).as_second(), nonce());
+    pub(super) fn new_session(
+        &self,
+        principal: &Principal,
+        token: &str,
+        browser: &str,
+        now: Timestamp,
+    ) -> String {
+        let claims =
+            format!("{}.{}.{browser}", (now + SESSION.lifetime).as_second(), Uuid::new_v4().simple());
         format!("{claims}.{}", self.digest(&["session", &claims, &principal.id, token]))
     }
 
-    fn holder_of(&self, session: &str, now: Timestamp) -> Option<Arc<Principal>> {
-        let (claims, digest) = session.rsplit_once('.')?;
-        claims.split_once('.')?.0.parse::<i64>().ok().filter(|expiry| now.as_second() < *expiry)?;
-        self.directory.principals().into_iter().find(|principal| {
+    pub(super) fn session(&self, cookie: &str, now: Timestamp) -> Option<Session> {
+        let (claims, digest) = cookie.rsplit_once('.')?;
+        let [expiry, id, browser] = claims.split('.').collect::<Vec<_>>()[..] else { return None };
+        let expires_at = Timestamp::from_second(expiry.parse().ok()?).ok().filter(|expiry| now < *expiry)?;
+        let principal = self.directory.principals().into_iter().find(|principal| {
             let mut tokens = principal.tokens.iter().filter_map(|token| token.reveal().ok());
             tokens.any(|token| is_same(&self.digest(&["session", claims, &principal.id, &token]), digest))
-        })
+        })?;
+        Some(Session { id: id.parse().ok()?, expires_at, browser: browser.into(), principal })
     }
 
-    fn csrf_token(&self, cookie: &str) -> String {
-        self.digest(&["csrf", cookie])
+    /// Proves that a form came from one of our pages in this browser.
+    pub(super) fn browser_token(&self, browser: &str) -> String {
+        self.digest(&["browser", browser])
+    }
+
+    /// The same, and that the page was this principal's. It outlives a session, so an older tab still works.
+    fn form_token(&self, Session { browser, principal, .. }: &Session) -> String {
+        format!("{}.{}", self.browser_token(browser), self.digest(&["form", browser, &principal.id]))
+    }
+
+    /// A notice counts only on the page that it is for, and only if we wrote it.
+    fn notice_for(&self, path: &str, cookie: &str) -> Option<Notice> {
+        let (content, digest) = cookie.split_once('.')?;
+        let json = BASE64_URL_SAFE_NO_PAD.decode(content).ok()?;
+        serde_json::from_slice(&json)
+            .ok()
+            .filter(|_| is_same(&self.digest(&["notice", path, content]), digest))
     }
 }
 
-fn nonce() -> String {
-    format!("{:032x}", rand::random::<u128>())
-}
-
-fn is_same(one: &str, other: &str) -> bool {
+pub(super) fn is_same(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
-}
-
-fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    // Another site's cookie on this host need not be text.
-    let pairs =
-        headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    pairs
-        .filter_map(|pair| str::from_utf8(pair).ok())
-        .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
-}
-
-/// Behind TLS, which a browser's `Origin` or a proxy tells of, the cookie is never sent without it.
-fn with_cookie(request: &HeaderMap, name: &str, value: &str, reply: impl IntoResponse) -> Response {
-    let is_tls = ["origin", "x-forwarded-proto"]
-        .iter()
-        .any(|name| request.get(*name).is_some_and(|value| value.as_bytes().starts_with(b"https")));
-    let (secure, age) =
-        (if is_tls { "; Secure" } else { "" }, if value.is_empty() { 0 } else { LIFETIME.as_secs() });
-    let cookie = format!("{name}={value}; Path={HOME}; Max-Age={age}; HttpOnly; SameSite=Lax{secure}");
-    ([(header::SET_COOKIE, cookie)], reply).into_response()
-}
-
-/// A form's fields, if it came from one of our pages in the browser that holds the cookie.
-async fn read_form(
-    intake: &Intake,
-    headers: &HeaderMap,
-    body: Body,
-    csrf: Option<&str>,
-) -> Result<Params, Problem> {
-    let mut fields = Params::parse(&intake.read(body).await?.body);
-    let is_ours = headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
-    match fields.text("csrf").zip(csrf) {
-        Some((offered, expected)) if is_ours && is_same(&offered, expected) => Ok(fields),
-        _ => Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "forged_form",
-            "the form is stale or came from another site: reload its page and try again",
-        )),
-    }
 }
 
 /// One request by a principal who has logged in. Its `tenant` parameter narrows what it sees.
@@ -113,7 +97,11 @@ pub(super) struct Visit {
     pub(super) app: App,
     pub(super) auth: Auth,
     pub(super) uri: Uri,
-    headers: HeaderMap,
+    pub(super) headers: HeaderMap,
+    /// Those of all the principal's tenants.
+    pub(super) freezes: Vec<Freeze>,
+    /// What the action before this request led to.
+    pub(super) notice: Option<Notice>,
     csrf: String,
 }
 
@@ -123,19 +111,39 @@ impl Visit {
         html! { input type="hidden" name="csrf" value=(self.csrf); }
     }
 
-    pub(super) async fn form(&self, body: Body) -> Result<Params, Problem> {
-        Ok(read_form(&self.app.intake, &self.headers, body, Some(&self.csrf)).await?.without_blanks())
+    pub(super) async fn form(&self, body: Body) -> Result<Form, Problem> {
+        let received = self.app.intake.read(body).await?;
+        Form::read(&received.body).if_ours(&self.headers, |offered| is_same(offered, &self.csrf))
+    }
+
+    /// Sends the browser to a page, which shows the notice once.
+    pub(super) fn redirect(&self, address: &str, notice: &Notice) -> Response {
+        let path = address.split('?').next().unwrap_or_default();
+        let content = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(notice).expect("it is two strings"));
+        let cookie = format!("{content}.{}", self.app.digest(&["notice", path, &content]));
+        NOTICE.set(&self.headers, &cookie, Redirect::to(address))
     }
 
     /// The page's own parameters.
     pub(super) fn params(&self) -> Params {
         let mut params = Params::of(&self.uri).without_blanks();
-        params.text("tenant");
+        for name in ["tenant", "live"] {
+            params.text(name);
+        }
         params
+    }
+
+    pub(super) fn param(&self, name: &'static str) -> Option<String> {
+        Params::of(&self.uri).without_blanks().text(name)
     }
 
     pub(super) fn is(&self, role: Role) -> bool {
         self.auth.principal.role >= role
+    }
+
+    /// Another tenant's page is not found, as in the API.
+    pub(super) fn caller(&self, tenant: &str) -> Result<Caller, Error> {
+        self.auth.principal.caller(Some(tenant)).map_err(|_| Error::NotFound)
     }
 
     /// Whether this principal sees more than one tenant, so that rows must say whose they are.
@@ -143,76 +151,64 @@ impl Visit {
         self.auth.principal.tenants.only().is_none()
     }
 
+    /// The heading of a table's tenant column, which is left out for a principal with one tenant.
+    pub(super) fn tenant_heading(&self) -> &'static str {
+        if self.has_several_tenants() { "Tenant" } else { "" }
+    }
+
     /// A link that keeps the tenant that the visit is narrowed to.
     pub(super) fn link(&self, path: &str, query: &[(&str, &str)]) -> String {
         let tenant = self.auth.tenant.as_deref().map(|tenant| ("tenant", tenant));
         link(path, query.iter().copied().chain(tenant))
     }
-}
 
-impl FromRequestParts<App> for Visit {
-    type Rejection = Redirect;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Redirect> {
-        let session = cookie(&parts.headers, SESSION_COOKIE).unwrap_or_default();
-        let Some(principal) = app.holder_of(session, Timestamp::now()) else {
-            let next =
-                parts.uri.path_and_query().filter(|next| parts.method == Method::GET && **next != HOME);
-            return Err(Redirect::to(&link(LOGIN, next.map(|next| ("next", next.as_str())))));
-        };
-        let auth = Auth { principal, tenant: Params::of(&parts.uri).without_blanks().text("tenant") };
-        let csrf = app.csrf_token(session);
-        Ok(Self { app: app.clone(), auth, uri: parts.uri.clone(), headers: parts.headers.clone(), csrf })
+    /// This request's parameters on `path`, with these changed, or dropped if they are `None`.
+    pub(super) fn relink(&self, path: &str, changes: &[(&str, Option<&str>)]) -> String {
+        let given: Vec<_> =
+            url::form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()).collect();
+        let is_kept =
+            |(name, value): &(&str, &str)| !value.is_empty() && changes.iter().all(|it| it.0 != *name);
+        let kept = given.iter().map(|(name, value)| (&**name, &**value)).filter(is_kept);
+        link(path, kept.chain(changes.iter().filter_map(|(name, value)| Some((*name, (*value)?)))))
     }
 }
 
-pub(super) async fn login_page(State(app): State<App>, headers: HeaderMap, uri: Uri) -> Response {
-    login_form(&app, &headers, Params::of(&uri).text("next"), None)
-}
+impl FromRequestParts<App> for Visit {
+    type Rejection = Response;
 
-fn login_form(app: &App, headers: &HeaderMap, next: Option<String>, error: Option<&str>) -> Response {
-    let is_nonce = |it: &&str| it.len() == 32 && it.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let browser = cookie(headers, LOGIN_COOKIE).filter(is_nonce).map_or_else(nonce, Into::into);
-    let form = html! {
-        main.gate {
-            form.card method="post" action=(LOGIN) {
-                img src="/console/icon.svg" alt="" width="40" height="40";
-                h1 { "Log in to adcp-ledger" }
-                @if let Some(error) = error { (banner("bad", html! { (error) })) }
-                input type="hidden" name="csrf" value=(app.csrf_token(&browser));
-                input type="hidden" name="next" value=[next];
-                label { "Token" input type="password" name="token" required autofocus autocomplete="current-password"; }
-                button.primary { "Log in" }
-                p.hint { "Use the token of a principal in the ledger's configuration." }
-            }
-        }
-    };
-    let status = if error.is_some() { StatusCode::FORBIDDEN } else { StatusCode::OK };
-    with_cookie(headers, LOGIN_COOKIE, &browser, (status, document("Log in", form)))
-}
-
-pub(super) async fn log_in(State(app): State<App>, headers: HeaderMap, body: Body) -> Page {
-    let csrf = cookie(&headers, LOGIN_COOKIE).map(|browser| app.csrf_token(browser));
-    let mut form =
-        read_form(&app.login_intake, &headers, body, csrf.as_deref()).await.map_err(Failure::from)?;
-    let (token, next) = (form.text("token").unwrap_or_default(), form.text("next"));
-    let token = token.trim();
-    let Some(principal) = app.directory.authenticate(token).filter(|_| !token.is_empty()) else {
-        return Ok(login_form(&app, &headers, next, Some("No principal has this token.")));
-    };
-    tracing::info!(principal = principal.id, "logged in to the console");
-    let next = next.filter(|next| next.starts_with(HOME) && next.bytes().all(|byte| byte.is_ascii_graphic()));
-    let session = app.new_session(&principal, token, Timestamp::now());
-    Ok(with_cookie(&headers, SESSION_COOKIE, &session, Redirect::to(next.as_deref().unwrap_or(HOME))))
-}
-
-pub(super) async fn log_out(visit: Visit, body: Body) -> Page {
-    visit.form(body).await?;
-    Ok(with_cookie(&visit.headers, SESSION_COOKIE, "", Redirect::to(LOGIN)))
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Response> {
+        let to_login = || {
+            let next =
+                parts.uri.path_and_query().filter(|next| **next != HOME).map(|next| ("next", next.as_str()));
+            let dropped = (parts.method == Method::POST).then_some(("dropped", "form"));
+            Redirect::to(&link(LOGIN, next.into_iter().chain(dropped))).into_response()
+        };
+        let cookie = SESSION.read(&parts.headers).unwrap_or_default();
+        let session = app.session(cookie, Timestamp::now()).ok_or_else(to_login)?;
+        let queries = app.ledger.queries();
+        let read =
+            tokio::try_join!(queries.is_logged_out(session.id), queries.freezes(&session.principal.tenants));
+        let (false, freezes) = read.map_err(|error| Failure::from(error).into_response())? else {
+            return Err(to_login());
+        };
+        let (csrf, tenant) =
+            (app.form_token(&session), Params::of(&parts.uri).without_blanks().text("tenant"));
+        Ok(Self {
+            app: app.clone(),
+            auth: Auth { principal: session.principal, tenant },
+            uri: parts.uri.clone(),
+            headers: parts.headers.clone(),
+            freezes,
+            notice: NOTICE.read(&parts.headers).and_then(|cookie| app.notice_for(parts.uri.path(), cookie)),
+            csrf,
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use adcp_ledger_core::{Directory, Ledger, LedgerKey, Options, Tenants};
 
     use super::*;
@@ -231,10 +227,10 @@ mod tests {
             )
         };
         let (app, now) = (deployment(), Timestamp::now());
-        let session = app.new_session(&ann, "token", now);
-        assert!(app.holder_of(&session, now + LIFETIME - Duration::from_secs(2)).is_some());
-        assert!(app.holder_of(&session, now + LIFETIME).is_none());
-        assert!(app.holder_of(&format!("9{session}"), now).is_none());
-        assert!(deployment().holder_of(&session, now).is_none());
+        let cookie = app.new_session(&ann, "token", "browser", now);
+        assert!(app.session(&cookie, now + SESSION.lifetime - Duration::from_secs(2)).is_some());
+        assert!(app.session(&cookie, now + SESSION.lifetime).is_none());
+        assert!(app.session(&format!("9{cookie}"), now).is_none());
+        assert!(deployment().session(&cookie, now).is_none());
     }
 }

@@ -17,6 +17,14 @@ pub struct Admin<'a> {
     pub(crate) ledger: &'a Ledger,
 }
 
+impl Admin<'_> {
+    /// Ends a console's session at every replica.
+    #[doc(hidden)]
+    pub async fn log_out(self, session: uuid::Uuid, expires_at: jiff::Timestamp) -> Result<(), crate::Error> {
+        self.ledger.store.log_out(session, expires_at).await
+    }
+}
+
 impl Ledger {
     /// Migration, checks, pruning and resealing.
     pub fn admin(&self) -> Admin<'_> {

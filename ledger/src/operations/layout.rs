@@ -104,6 +104,7 @@ impl Ledger {
             due_at,
             is_stop: op.intent.is_stop(),
             is_waiting_for_thaw: op.open().is_some_and(|open| open.obstacle == Some(Reason::Frozen)),
+            reason: op.reason().map(Reason::code),
             settled_at: op.settlement().map(|winner| winner.at),
             settles: op.is_settled() && !before.op.is_settled(),
             disputed: op.is_disputed(),
@@ -169,9 +170,13 @@ fn line_writes(before: &Snapshot, decision: &Decision, seen: &Surroundings) -> V
 fn stored_entries(entries: &[Entry], incoming: &Incoming, state: State) -> String {
     to_json(&Entries {
         source: match &incoming.input {
-            Input::Acted(Action::Resolve(_) | Action::Restored | Action::Approve | Action::Decline) => {
-                "operator".into()
-            }
+            Input::Acted(
+                Action::Resolve(_)
+                | Action::Restored
+                | Action::Approve
+                | Action::Decline
+                | Action::DeclinePause { .. },
+            ) => "operator".into(),
             Input::Stage(_) | Input::Acted(_) => "caller".into(),
             _ => incoming.source().as_str().into(),
         },

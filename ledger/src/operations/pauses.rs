@@ -74,13 +74,7 @@ impl Ledger {
         input: Value,
     ) -> Result<OperationView, Error> {
         let snapshot = self.load_to_answer(caller, id, true).await?;
-        let generation = snapshot.op.pauses;
-        let is_current =
-            bool::from(snapshot.secrets.resume_token(generation).as_bytes().ct_eq(token.as_bytes()));
-        if !is_current || snapshot.op.pause().is_none() {
-            let why = "the token is not that of a current, resumable pause";
-            return Err(Error::Conflict { action: "resume", id: id.into(), why });
-        }
+        let generation = generation_of(token, &snapshot, "resume")?;
         request::check_answer(&snapshot, &input)?;
         let shown =
             snapshot.redacted(to_json(&input).as_bytes()).to_string().chars().take(MAX_SHOWN_CHARS).collect();
@@ -88,6 +82,20 @@ impl Ledger {
             .act(caller, snapshot, "resume", Action::Resume { generation, input }, Some(shown))
             .await?
             .view())
+    }
+
+    /// Says no to a pause: the operation is `canceled`, and nobody can answer it afterwards. The seller is sent
+    /// nothing, since it may take any answer for a yes. If it books all the same, that raises a dispute.
+    pub async fn decline_pause(
+        &self,
+        caller: &Caller,
+        id: &str,
+        token: &str,
+        note: Option<&str>,
+    ) -> Result<OperationView, Error> {
+        let snapshot = self.load_to_answer(caller, id, false).await?;
+        let action = Action::DeclinePause { generation: generation_of(token, &snapshot, "decline")? };
+        Ok(self.act(caller, snapshot, "decline", action, super::actions::checked_note(note)?).await?.view())
     }
 
     async fn load_to_answer(&self, caller: &Caller, id: &str, with_request: bool) -> Result<Snapshot, Error> {
@@ -103,4 +111,15 @@ impl Ledger {
             Err(_) => Err(Error::NotFound),
         }
     }
+}
+
+/// The generation of the current pause, if `token` is its own.
+fn generation_of(token: &str, snapshot: &Snapshot, action: &'static str) -> Result<u32, Error> {
+    let generation = snapshot.op.pauses;
+    let is_current = bool::from(snapshot.secrets.resume_token(generation).as_bytes().ct_eq(token.as_bytes()));
+    if !is_current || snapshot.op.pause().is_none() {
+        let why = "the token is not that of a current, resumable pause";
+        return Err(Error::Conflict { action, id: snapshot.binding.id.to_string(), why });
+    }
+    Ok(generation)
 }

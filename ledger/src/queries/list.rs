@@ -1,5 +1,8 @@
 //! Lists of operations, at a cost that does not grow with the ledger.
 
+use std::cmp::Reverse;
+
+use adcp_ledger_protocol::Release;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,6 +26,8 @@ pub struct Filter {
     pub seller: Option<String>,
     /// Of this AdCP tool.
     pub tool: Option<String>,
+    /// Only of the tools that buy, unless `tool` names one.
+    pub purchases: bool,
     /// Staged by this principal.
     pub staged_by: Option<String>,
     /// For the account with this `account_id`.
@@ -50,6 +55,15 @@ impl Filter {
     pub const DEFAULT_LIMIT: usize = 50;
     /// The largest page.
     pub const MAX_LIMIT: usize = 500;
+
+    /// Each tool to list, where none is any.
+    fn tools(&self) -> Vec<Option<&str>> {
+        let purchases = Release::default().tools().filter(|tool| tool.is_purchase());
+        match self.tool.as_deref() {
+            None if self.purchases => purchases.map(|tool| Some(tool.name())).collect(),
+            tool => vec![tool],
+        }
+    }
 
     /// Whether a text filter holds what no stored value can, such as the NUL that PostgreSQL refuses.
     fn matches_nothing(&self) -> bool {
@@ -135,10 +149,10 @@ impl Queries<'_> {
         }
         let limit = filter.limit.unwrap_or(Filter::DEFAULT_LIMIT).clamp(1, Filter::MAX_LIMIT);
         let natural_key = filter.natural_key.as_deref().map(crate::rules::natural_key::fold);
-        let selection = Selection {
+        let selection = |tool| Selection {
             tenants: tenant_names(tenants),
             seller: filter.seller.as_deref(),
-            tool: filter.tool.as_deref(),
+            tool,
             state: filter.state.map(State::as_str),
             principal: filter.staged_by.as_deref(),
             account: filter.account.as_deref(),
@@ -149,7 +163,10 @@ impl Queries<'_> {
             settled_from: from,
             below: (below.0, below.1),
         };
-        let listed = self.ledger.store.list(&selection, limit + 1).await?;
+        let selections: Vec<_> = filter.tools().into_iter().map(selection).collect();
+        let lists = try_join_all(selections.iter().map(|it| self.ledger.store.list(it, limit + 1))).await?;
+        let mut listed: Vec<_> = lists.into_iter().flatten().collect();
+        listed.sort_by_key(|it| Reverse(Cursor(it.settled_at.filter(|_| is_ranged), it.key)));
         let next_cursor = (listed.len() > limit).then(|| {
             let last = &listed[limit - 1];
             Cursor(last.settled_at.filter(|_| is_ranged), last.key).to_string()

@@ -1,5 +1,6 @@
 //! Views, lists, history and the overview. Nothing here changes anything.
 
+pub(crate) mod console;
 mod freezes;
 pub(crate) mod history;
 pub(crate) mod list;

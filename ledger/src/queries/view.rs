@@ -55,6 +55,9 @@ pub struct OperationView {
     /// The operation that it waits for, if that is the reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
+    /// Whether it is open and the seller has provably not executed it, so that it can be canceled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unsent: bool,
     /// Whether the state is final.
     pub settled: bool,
     /// Whether the seller has contradicted the outcome in a way that may involve money.
@@ -170,6 +173,7 @@ impl Snapshot {
             state: self.newer_state.clone().unwrap_or_else(|| op.shown_state().as_str().into()),
             reason: reason.map(advice),
             reason_code: reason,
+            unsent: open.is_some_and(|open| open.is_unsent()) && self.newer_state.is_none(),
             settled: op.is_settled(),
             waiting_for: waiting_for.map(ToString::to_string),
             disputed: op.is_disputed(),

@@ -4,6 +4,7 @@ pub(crate) mod around;
 mod audit;
 mod backoffs;
 mod batch;
+mod console;
 mod database;
 pub(crate) mod freezes;
 mod migrate;

@@ -135,7 +135,10 @@ impl Store {
                     |column, json: String| store.vault.seal(it.key.as_bytes(), column, json.as_bytes());
                 let in_request = it.secrets.as_ref().map(|all| &all.in_request).filter(|all| !all.is_empty());
                 row.put(it.key).put(&it.binding.principal).put(it.binding.account_id());
-                row.put(without_columns(&it.binding)).put(to_json(&it.op)).put(fold(&it.binding.natural_key));
+                row.put(without_columns(&it.binding))
+                    .put(to_json(&it.op))
+                    .put(it.op.reason().map(|reason| reason.code()))
+                    .put(fold(&it.binding.natural_key));
                 row.put((it.op.intent == Intent::Purchase).then_some(it.op.key_place.number));
                 row.put(it.op.intent.is_stop()).put(it.binding.lines().first().copied());
                 row.put(it.op.place.filter(|place| place.blocks).map(|place| place.number));

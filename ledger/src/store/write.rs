@@ -48,6 +48,7 @@ pub(crate) struct Write {
     /// Whether it goes ahead of all other due work.
     pub(crate) is_stop: bool,
     pub(crate) is_waiting_for_thaw: bool,
+    pub(crate) reason: Option<&'static str>,
     pub(crate) settled_at: Option<Timestamp>,
     pub(crate) settles: bool,
     pub(crate) disputed: bool,
@@ -233,7 +234,7 @@ impl<'a> Arguments<'a> {
             row.put(w.key.0).put(w.version + 1).put(w.decided_at);
             row.put(tenant).put(principal).put(seller).put(tool).put(w.binding.account_id());
             row.put(w.state).put(w.due_at).put(w.settled_at).put(w.disputed).put(w.media_buy_id.as_deref());
-            row.put(w.is_stop).put(w.is_waiting_for_thaw);
+            row.put(w.is_stop).put(w.is_waiting_for_thaw).put(w.reason);
             row.put(&w.document).put(&w.continuation).put(&w.result).put(&w.latest);
             let rides = w.history_rides();
             row.put(w.entries.as_ref().filter(|_| rides)).put(w.evidence.as_ref().filter(|_| rides));

@@ -105,6 +105,7 @@ async fn any_mix_of_filters_pages_through_exactly_its_operations_newest_first() 
         let (tenants, limit) = (scopes.choose(random).unwrap(), random.random_range(1..12));
         let mut maybe = |chance| random.random_bool(chance);
         let mut filter = Filter {
+            purchases: false,
             state: State::parse(&like.state).filter(|_| maybe(0.3)),
             seller: maybe(0.3).then(|| like.seller.clone()),
             tool: maybe(0.3).then(|| like.tool.clone()),

@@ -37,6 +37,11 @@ impl Api {
         let origin = format!("http://{}", listener.local_addr().unwrap());
         let router = adcp_ledger_api::router(ledger, world.directory.clone(), shutdown.clone());
         tokio::spawn(adcp_ledger_api::serve(listener, router, shutdown.clone()));
+        Self::at(origin, shutdown)
+    }
+
+    /// A client of an API that is being served already.
+    pub fn at(origin: String, shutdown: CancellationToken) -> Self {
         let client =
             reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(PATIENCE).build().unwrap();
         Self { origin, shutdown, client }

@@ -1,8 +1,17 @@
 //! Throwaway certificates, made by `openssl`.
 
-use std::process::Command;
+use std::{net::SocketAddr, process::Command, sync::Arc};
 
 use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        crypto::aws_lc_rs,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
 
 /// The CAs `ca` and `stranger`; `server` (for `localhost`) and `client` (for `postgres`), issued by `ca`;
 /// and a self-signed server, `own`. Each has a `.crt` and a `.key`.
@@ -29,6 +38,34 @@ impl Certificates {
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         }
         Self(folder)
+    }
+
+    /// Ends TLS in front of a server, and returns the port.
+    pub async fn front(&self, target: SocketAddr) -> u16 {
+        let chain = vec![CertificateDer::from_pem_file(self.path("server.crt")).unwrap()];
+        let key = PrivateKeyDer::from_pem_file(self.path("server.key")).unwrap();
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap();
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let handshake = acceptor.accept(stream);
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(
+                        &mut handshake.await?,
+                        &mut TcpStream::connect(target).await?,
+                    )
+                    .await
+                });
+            }
+        });
+        port
     }
 
     pub fn path(&self, file: &str) -> String {

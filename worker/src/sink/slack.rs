@@ -1,6 +1,6 @@
 //! A Slack incoming webhook: each event as a few lines for a person.
 
-use adcp_ledger_core::{Error, Event};
+use adcp_ledger_core::{Error, Event, Money};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use url::Url;
@@ -40,7 +40,7 @@ impl SlackSink {
         let seller = data["seller"].as_str().unwrap_or_default();
         let (noun, path) = match event.kind.split('.').nth(1) {
             Some("media_buy") => ("Media buy", vec!["media-buys", tenant, seller, &event.subject]),
-            Some("limit") => ("Limit", vec!["money"]),
+            Some("limit") => ("Operation", vec!["money"]),
             _ => ("Operation", vec!["operations", tenant, &event.subject]),
         };
         let (headline, explanation) = match event.kind.rsplit('.').next().unwrap_or_default() {
@@ -51,6 +51,9 @@ impl SlackSink {
             }
             "health_changed" => {
                 (format!("A media buy's health is now {}", text(&data["health"])), &Value::Null)
+            }
+            "impairment" => {
+                ("The seller reports a problem with a media buy".into(), &data["impairment"]["reason"])
             }
             "budget_changed" => ("A media buy's budget has changed".into(), &Value::Null),
             "ended" => ("A media buy has ended".into(), &Value::Null),
@@ -66,7 +69,7 @@ impl SlackSink {
         let facts = [
             ("Order", text(&data["natural_key"])),
             ("Amount", money(&data["commitment"]["amount"], &data["commitment"]["currency"])),
-            ("Budget", money(data["budget"].get("amount").unwrap_or(&data["budget"]), &data["currency"])),
+            ("Budget", money(&data["budget"], &data["currency"])),
             ("Spent", money(&data["spend"], &data["currency"])),
             ("Seller", text(&data["seller"])),
             ("Tenant", plain(tenant)),
@@ -109,10 +112,8 @@ fn text(value: &Value) -> String {
 }
 
 fn money(amount: &Value, currency: &Value) -> String {
-    match amount {
-        Value::Null => String::new(),
-        _ => format!("{} {}", text(amount).trim_end_matches(".0"), text(currency)).trim_end().into(),
-    }
+    let money = serde_json::from_value::<Money>(json!({"amount": amount, "currency": currency}));
+    money.map_or_else(|_| text(amount), |money| money.to_string())
 }
 
 /// Text from a user or a seller, on one line, where it can neither mention anyone nor become a link.

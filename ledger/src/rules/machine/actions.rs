@@ -23,6 +23,7 @@ impl Step<'_, Open> {
             Action::Cancel { by_operator } => self.cancel(*by_operator),
             Action::Stop(stop) => self.want_stop(*stop),
             Action::Resume { generation, input } => self.store_resume(*generation, input),
+            Action::DeclinePause { generation } => self.decline_pause(*generation),
             Action::Resolve(resolution) => self.resolve(resolution),
             Action::Restored => self.restored(),
         }

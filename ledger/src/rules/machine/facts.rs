@@ -110,7 +110,7 @@ impl Open {
         self.pause().map(|pause| pause.resume)
     }
 
-    pub(super) fn is_unsent(&self) -> bool {
+    pub(crate) fn is_unsent(&self) -> bool {
         self.progress == Progress::Unsent
     }
 

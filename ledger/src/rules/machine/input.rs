@@ -200,6 +200,11 @@ pub enum Action {
         /// The members to put in place in the frozen request.
         input: Value,
     },
+    /// Says no to the pause of this generation, by never answering it.
+    DeclinePause {
+        /// The pause that the token belongs to.
+        generation: u32,
+    },
     /// Settles by hand, or closes a dispute.
     Resolve(Resolution),
     /// The database came back from a backup, so sends may have been forgotten.

@@ -4,8 +4,8 @@ use adcp_ledger_protocol::{AdcpError, ErrorClass};
 use serde_json::Value;
 
 use super::{
-    Channel, EventKind, Observation, Open, Pause, Progress, Purpose, Reason, Resume, Silence, Step, Verdict,
-    Word, ordering::Hindrance,
+    Channel, EventKind, Observation, Open, Pause, Progress, Purpose, Reason, Resume, Silence, Source, State,
+    Step, Verdict, Word, ordering::Hindrance,
 };
 use crate::rules::ids::LeaseId;
 
@@ -62,22 +62,45 @@ impl Step<'_, Open> {
         }
     }
 
-    pub(super) fn store_resume(&mut self, generation: u32, input: &Value) -> Verdict {
+    /// Why the pause of this generation can be neither answered nor declined.
+    fn closed_pause(&mut self, generation: u32) -> Option<&'static str> {
         self.expire_pause();
-        let (Progress::Paused(pause), Some(task)) = (&mut self.phase.progress, &mut self.op.continuation)
-        else {
-            return Verdict::Declined("it is not in a pause that can be resumed");
+        let (Progress::Paused(pause), Some(_)) = (&self.phase.progress, &self.op.continuation) else {
+            return Some("it is not in a pause that can be resumed");
         };
         match pause.resume {
-            _ if pause.generation != generation => {
-                return Verdict::Declined("the token is not the current pause's");
-            }
-            Resume::Impossible => return Verdict::Declined("the seller paused without a continuation"),
-            Resume::Expired => return Verdict::Declined("the pause has expired"),
-            Resume::Stored | Resume::Sent => return Verdict::Declined("the pause has been answered already"),
-            Resume::Awaited => {}
+            _ if pause.generation != generation => Some("the token is not the current pause's"),
+            Resume::Impossible => Some("the seller paused without a continuation"),
+            Resume::Expired => Some("the pause has expired"),
+            Resume::Stored | Resume::Sent => Some("the pause has been answered already"),
+            Resume::Awaited => None,
         }
-        (pause.resume, task.input, self.op.agenda.tries) = (Resume::Stored, Some(input.clone()), 0);
+    }
+
+    /// AdCP has no way to answer no, and a seller may take any answer for a yes, so none is ever sent.
+    pub(super) fn decline_pause(&mut self, generation: u32) -> Verdict {
+        if let Some(why) = self.closed_pause(generation) {
+            return Verdict::Declined(why);
+        }
+        if !self.task_speaks_for_every_attempt() || self.handler_ran() || !self.op.claimed_buys.is_empty() {
+            return Verdict::Declined("something may have been booked already, so an operator must find out");
+        }
+        self.note(
+            "action",
+            format!("The seller's question {generation} was declined. Nothing was sent to it."),
+        );
+        let error = AdcpError::new("DECLINED", "The seller's question was declined.");
+        self.settle_without_effect(State::Canceled, Source::Operator, Some(error));
+        Verdict::Accepted
+    }
+
+    pub(super) fn store_resume(&mut self, generation: u32, input: &Value) -> Verdict {
+        if let Some(why) = self.closed_pause(generation) {
+            return Verdict::Declined(why);
+        }
+        if let (Progress::Paused(pause), Some(task)) = (&mut self.phase.progress, &mut self.op.continuation) {
+            (pause.resume, task.input, self.op.agenda.tries) = (Resume::Stored, Some(input.clone()), 0);
+        }
         self.note("action", format!("The answer to pause {generation} was stored."));
         self.news(Some(self.now));
         Verdict::Accepted

@@ -24,7 +24,9 @@ impl Step<'_, Settlement> {
             Action::Resolve(Resolution::Reviewed { evidence, stands, frees_key }) => {
                 self.review(evidence.as_deref(), stands.as_ref(), *frees_key)
             }
-            Action::Resume { .. } => Verdict::Declined("it is not in a pause that can be resumed"),
+            Action::Resume { .. } | Action::DeclinePause { .. } => {
+                Verdict::Declined("it is not in a pause that can be resumed")
+            }
             Action::Approve | Action::Decline | Action::Cancel { .. } | Action::Resolve(_) => SETTLED,
         }
     }

@@ -247,7 +247,7 @@ impl Step<'_, Settlement> {
     fn dispute(&mut self, rival: Digest, note: String) -> bool {
         let dispute = &mut self.phase.dispute;
         if dispute.rivals.contains(&rival) || (dispute.rivals.len() >= MAX_RIVALS && dispute.is_open) {
-            self.aside(Verdict::Conflict, "The seller again contradicted the winner.");
+            self.aside(Verdict::Conflict, "The seller again contradicted the outcome.");
             return false;
         }
         dispute.rivals.truncate(MAX_RIVALS - 1);

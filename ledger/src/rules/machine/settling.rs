@@ -129,12 +129,12 @@ impl Step<'_, Open> {
     }
 
     /// An A2A Task is one invocation. Until it has shown that it holds the key, it speaks for no other.
-    fn task_speaks_for_every_attempt(&self) -> bool {
+    pub(super) fn task_speaks_for_every_attempt(&self) -> bool {
         let Some(task) = &self.op.continuation else { return false };
         task.holds_key || self.phase.unaccounted.iter().all(|attempt| Some(*attempt) == task.attempt)
     }
 
-    fn handler_ran(&self) -> bool {
+    pub(super) fn handler_ran(&self) -> bool {
         self.op.error.as_ref().is_some_and(|error| error.class() == ErrorClass::HandlerRan)
     }
 

@@ -178,7 +178,7 @@ impl Step<'_, Open> {
         let review_at = add(since, self.policy.review_after);
         self.phase.doubt = Some(Doubt::Recent { since, review_at });
         if review_at <= self.now {
-            self.ask_a_person("The doubt has lasted review_after, so a person is asked.");
+            self.ask_a_person("The doubt has lasted too long, so a person is asked.");
         }
     }
 

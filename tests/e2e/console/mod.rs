@@ -1,20 +1,24 @@
 //! The console, through its forms and in a real browser.
 
-use adcp_ledger_core::{Principal, Role, Source, State, Tenants};
+mod browser;
+
+use adcp_ledger_core::{NewOperation, Principal, Reason, Role, State, Tenants};
 use reqwest::{Method, RequestBuilder};
-use serde_json::json;
 
 use crate::support::{
     Setup, World,
     api::{Answer, Api, send},
-    python,
+    eventually,
 };
 
-const MARKUP: &str = "<img src=x onerror=alert(1)><script>document.title='taken'</script>";
+async fn hold(world: &World, id: &str, mut new: NewOperation) {
+    new.hold = true;
+    world.ledger.stage(&world.buyer, id, new).await.unwrap();
+}
 
 /// What a browser keeps between pages.
 #[derive(Clone)]
-struct Visitor {
+pub struct Visitor {
     api: Api,
     cookie: String,
     csrf: String,
@@ -46,8 +50,12 @@ impl Visitor {
     }
 
     async fn logged_in(api: &Api, who: &str) -> Self {
-        let mut visitor = Self::at_the_door(api).await;
-        visitor.cookie = cookie_of(&visitor.post("/login", &[("token", &format!("{who}-token"))]).await);
+        Self::with_token(&api.origin, &format!("{who}-token")).await
+    }
+
+    pub async fn with_token(origin: &str, token: &str) -> Self {
+        let mut visitor = Self::at_the_door(&Api::at(origin.into(), Default::default())).await;
+        visitor.cookie = cookie_of(&visitor.post("/login", &[("token", token)]).await);
         visitor.csrf = csrf_of(&visitor.get("").await);
         visitor
     }
@@ -61,7 +69,7 @@ impl Visitor {
         request.header("cookie", &self.cookie).form(&[fields, &[("csrf", &self.csrf)]].concat())
     }
 
-    async fn post(&self, path: &str, fields: &[(&str, &str)]) -> Answer {
+    pub async fn post(&self, path: &str, fields: &[(&str, &str)]) -> Answer {
         send(self.form(path, fields)).await
     }
 }
@@ -93,7 +101,9 @@ async fn a_session_works_at_any_replica_hides_its_token_and_dies_with_it() {
     shows(&page, 200, "Nothing needs a person");
     assert!(page.headers["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
     assert_eq!(page.headers["cache-control"], "no-store");
-    assert_eq!(cookie_of(&viewer.post("/logout", &[]).await), "adcp_ledger_session=");
+    let leaver = Visitor::logged_in(&api, "viewer").await;
+    assert_eq!(cookie_of(&leaver.post("/logout", &[]).await), "adcp_ledger_session=");
+    assert_eq!(goes_to(&Visitor { api: viewer.api.clone(), ..leaver }.get("").await), "/console/login");
     send(api.anonymous(Method::GET, "/v1/operations").header("cookie", &viewer.cookie)).await.expect(401);
 
     let rotate = |tokens: &[&str]| {
@@ -158,12 +168,12 @@ async fn roles_and_tenants_hold_in_the_console() {
     assert_eq!((rival.get(path).await.status, rival.post(path, &resolve).await.status), (404, 404));
     assert_eq!(rival.get("?tenant=acme").await.status, 403);
     shows(&rival.get("/search?q=manual-1").await, 200, "No operation of yours");
-    shows(&rival.get("").await, 200, "Nothing has been staged yet.");
+    shows(&rival.get("").await, 200, "Nothing has been ordered yet.");
 
     let admin = Visitor::logged_in(&api, "admin").await;
     shows(&admin.get("/operations?state=&seller=&tenant=").await, 200, "manual-1");
     shows(&admin.get("/operations?tenant=globex").await, 200, "Nothing matches.");
-    assert_eq!(goes_to(&admin.post(path, &resolve).await), "/console/operations/acme/manual-1?done=resolve");
+    assert_eq!(goes_to(&admin.post(path, &resolve).await), "/console/operations/acme/manual-1");
     world.ends("manual-1", State::Failed, 0).await;
 }
 
@@ -195,15 +205,14 @@ async fn search_finds_an_operation_by_any_of_its_names_and_its_page_answers_firs
     world.until("double_book-1", |it| it.disputed).await;
     let answers = [
         ("a%2Bb", "<h1>Yes, we bought it.</h1>"),
-        ("first", "<h1>No, this bought nothing.</h1>"),
-        ("first", "Another operation did buy under this natural key"),
+        ("first", "<h1>This try bought nothing, but another did.</h1>"),
         ("manual-1", "<h1>Not confirmed yet. The seller has it.</h1>"),
         ("double_book-1", "<h1>Yes, but it is disputed.</h1>"),
     ];
     for (id, words) in answers {
         shows(&viewer.get(&format!("/operations/acme/{id}")).await, 200, words);
     }
-    shows(&viewer.get("").await, 200, "1 operation needs a person");
+    shows(&viewer.get("").await, 200, "1 order needs a person");
 }
 
 #[tokio::test]
@@ -213,7 +222,7 @@ async fn an_owner_answers_only_the_pause_that_the_page_showed() {
     let (owner, path) = (Visitor::logged_in(&api, "buyer").await, "/operations/acme/pause2-1");
     world.buy("pause2-1").await;
     let token = world.ledger.pause(&world.buyer, "pause2-1", None).await.unwrap().token;
-    let page = owner.get(path).await;
+    let page = owner.get(&format!("{path}?do=resume")).await;
     shows(&page, 200, r#"name="generation" value="1""#);
     assert!(!page.text.contains(&token));
 
@@ -221,6 +230,8 @@ async fn an_owner_answers_only_the_pause_that_the_page_showed() {
         [("action", "resume"), ("generation", generation), ("recovery_key", ""), ("input", input)]
     };
     let approval = r#"{"ext": {"approved": true}}"#;
+    let colleague = Visitor::logged_in(&api, "colleague").await;
+    shows(&colleague.post(path, &answer("1", approval)).await, 403, "Only an operator");
     shows(&owner.post(path, &answer("1", "{typed with care")).await, 422, "{typed with care</textarea>");
     goes_to(&owner.post(path, &answer("1", approval)).await);
     world.until("pause2-1", |it| it.pause.as_ref().is_some_and(|pause| pause.generation == 2)).await;
@@ -236,9 +247,7 @@ async fn forms_check_release_cancel_and_retry() {
     world.buy("manual-1").await;
     world.sandbox.finish_silently("manual-1", adcp_ledger_sandbox::Outcome::Completed).unwrap();
     for id in ["sync-1", "sync-2"] {
-        let mut new = world.order(id);
-        new.hold = true;
-        world.ledger.stage(&world.buyer, id, new).await.unwrap();
+        hold(&world, id, world.order(id)).await;
     }
     let steps = [
         ("manual-1", "check", State::Completed),
@@ -247,7 +256,11 @@ async fn forms_check_release_cancel_and_retry() {
     ];
     for (id, action, state) in steps {
         let path = format!("/operations/acme/{id}");
-        shows(&operator.get(&path).await, 200, &format!(r#"name="action" value="{action}""#));
+        shows(
+            &operator.get(&format!("{path}?do={action}")).await,
+            200,
+            &format!(r#"name="action" value="{action}""#),
+        );
         goes_to(&operator.post(&path, &[("action", action)]).await);
         world.reaches(id, state).await;
     }
@@ -257,39 +270,103 @@ async fn forms_check_release_cancel_and_retry() {
         .await;
     shows(&operator.get("").await, 200, "Dead letters: 3.");
     shows(&operator.get("/events?dead=true").await, 200, "&lt;b&gt;500&lt;/b&gt;");
-    assert!(
-        goes_to(&operator.post("/events", &[("tenant", "acme"), ("id", "acme/sync-2")]).await)
-            .ends_with("retried=1")
-    );
-    assert!(
-        goes_to(&operator.post("/events", &[("tenant", "acme"), ("id", "")]).await).ends_with("retried=2")
-    );
+    for (id, words) in
+        [("acme/sync-2", "Queued again: 1."), ("", "Queued again: 2."), ("", "Nothing was left")]
+    {
+        let notice = cookie_of(&operator.post("/events", &[("tenant", "acme"), ("id", id)]).await);
+        let told = Visitor { cookie: format!("{}; {notice}", operator.cookie), ..operator.clone() };
+        let page = told.get("/events").await;
+        assert!(page.text.contains(words) && !page.text.contains("notice good"), "{}", page.text);
+        assert!(cookie_of(&page) == "adcp_ledger_notice=" && !told.get("").await.text.contains(words));
+    }
     world.ends("sync-2", State::Canceled, 0).await;
 }
 
 #[tokio::test]
-#[ignore = "needs Chromium and ADCP_TEST_PYTHON"]
-async fn in_chromium_an_operator_finds_a_stuck_buy_reads_its_timeline_and_resolves_it() {
-    let world = Setup::default().quick_review().slow_polls().start().await;
-    let api = Api::start(&world).await;
-    let mut new = world.order("manual-1");
-    new.natural_key = MARKUP.into();
-    world.send("op-stuck", new).await;
-    assert_eq!(world.sandbox.send(&world.sandbox.callback("manual-1").unwrap()).await.unwrap(), 200);
-    // The seller books, says so without a result, and then refuses to be asked.
-    world.sandbox.finish_silently("manual-1", adcp_ledger_sandbox::Outcome::Completed).unwrap();
-    let mut callback = world.sandbox.callback("manual-1").unwrap();
-    callback.body["result"] = json!({});
-    callback.body["message"] = json!(MARKUP);
-    world.sandbox.set_token("no longer ours");
-    assert_eq!(world.sandbox.send(&callback).await.unwrap(), 503);
-    world.reaches("op-stuck", State::NeedsReview).await;
+async fn a_seller_that_is_down_or_refuses_us_shows_at_once_and_a_held_order_is_no_fault() {
+    let world = World::start().await;
+    let viewer = Visitor::logged_in(&Api::start(&world).await, "viewer").await;
+    world.buy("sync-1").await;
+    hold(&world, "sync-held", world.order("sync-held")).await;
+    let page = viewer.get("").await;
+    assert!(page.text.contains("Nothing needs a person") && page.text.contains("Healthy"));
 
-    python(&["-c", include_str!("console_in_browser.py"), &api.origin, MARKUP]).await;
-    let resolved = world.get("op-stuck").await;
-    assert_eq!(
-        (resolved.source, resolved.media_buy_id.as_deref()),
-        (Some(Source::Operator), Some("mb-by-phone"))
+    world.sandbox.go_down().await;
+    world.buy("sync-2").await;
+    world.until("sync-2", |it| it.reason_code == Some(Reason::SellerUnreachable)).await;
+    let page = viewer.get("").await;
+    assert!(
+        page.text.contains("news: Seller unreachable") && !page.text.contains("Healthy"),
+        "{}",
+        page.text
     );
-    assert_eq!((world.sandbox.total_purchases(), world.events("op-stuck", "settled").await.len()), (1, 1));
+    shows(&page, 200, "Something needs a look");
+    shows(&viewer.get("/operations").await, 200, "Seller unreachable");
+    let is_stale = async || viewer.get("/media-buys").await.text.contains("May be out of date: ");
+    eventually("the watch to fail", async || is_stale().await.then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_order_that_was_never_sent_is_not_in_doubt_and_a_retry_in_doubt_is_not_left_out() {
+    let world = Setup::default().quick_review().slow_polls().start().await;
+    let viewer = Visitor::logged_in(&Api::start(&world).await, "viewer").await;
+    for order in ["reject-1", "manual-1"] {
+        let mut new = world.order(order);
+        new.natural_key = "spring".into();
+        world.send(order, new).await;
+    }
+    shows(
+        &viewer.get("/operations/acme/reject-1").await,
+        200,
+        "<h1>This try bought nothing, but another may have.</h1>",
+    );
+
+    world.sandbox.set_token("no longer ours");
+    world.buy("sync-1").await;
+    world.reaches("sync-1", State::NeedsReview).await;
+    shows(
+        &viewer.get("/operations/acme/sync-1").await,
+        200,
+        "<h1>Nothing has been bought. It cannot be sent.</h1>",
+    );
+}
+
+#[tokio::test]
+async fn each_count_opens_a_list_of_that_many() {
+    let world = Setup::default().a2a().slow_polls().start().await;
+    let viewer = Visitor::logged_in(&Api::start(&world).await, "viewer").await;
+    for order in ["pause-1", "pause-2", "auth_required-1", "sync-old", "sync-1", "reject-1"] {
+        world.buy(order).await;
+    }
+    let aging = "update @.outbox set due_at = null where subject like 'sync%';
+                 update @.settlements set settled_at = settled_at - interval '2 days' where key = (select key from @.operations where id = 'sync-old');
+                 insert into @.settlement_tallies values (date_trunc('hour', now(), 'UTC'), -1, 'acme', 'news', 'completed')";
+    world.sql(aging).await;
+    let (overview, mut counts) = (viewer.get("").await.text, Vec::new());
+    for tile in overview.split(r#"<a class="tile"#).skip(1) {
+        let between = |before, after| tile.split(before).nth(1).unwrap().split(after).next().unwrap();
+        let list = viewer.get(&between(r#"href="/console"#, "\"").replace("&amp;", "&")).await.text;
+        let rows = list.matches("<tr><td").count();
+        counts.push(between("<strong>", "<").parse::<usize>().unwrap());
+        assert!(
+            counts.last() == Some(&rows) || between("<span>", "<") == "To approve",
+            "{rows} rows: {tile:.200}"
+        );
+    }
+    assert_eq!(counts, [0, 0, 0, 2, 1, 4, 1]);
+}
+
+#[tokio::test]
+async fn a_form_that_is_sent_twice_does_its_work_once_and_shows_no_error() {
+    let world = World::start().await;
+    let operator = Visitor::logged_in(&Api::start(&world).await, "operator").await;
+    hold(&world, "sync-1", world.order("sync-1")).await;
+    let buy = world.buy("sync-2").await.media_buy_id.unwrap();
+    let stop = format!("/media-buys/acme/news/{buy}");
+    for (path, seen) in [("/operations/acme/sync-1", "1"), (&stop, "sync-2")] {
+        for _ in 0..2 {
+            goes_to(&operator.post(path, &[("action", "cancel"), ("seen", seen)]).await);
+        }
+    }
+    assert_eq!(world.ledger.media_buy(&world.buyer, "news", &buy).await.unwrap().writes.len(), 2);
 }
