@@ -98,6 +98,21 @@ create function is_live(l event_leases) returns boolean
 language sql stable
 return l.until between now() and now() + l.lasting + interval '1 minute';
 
+-- Where a lease's events are. Each is looked up on its own: given `seq = any (…)`, the planner may read the whole queue.
+create function places_of(l event_leases) returns tid[]
+language plpgsql stable
+set search_path from current
+set plan_cache_mode = force_generic_plan
+set enable_seqscan = off
+set enable_bitmapscan = off
+set jit = off
+as $$
+begin
+    return array(select o.ctid from unnest(l.states) s, unnest(l.seqs) q,
+                 lateral (select o.ctid from outbox o where (o.queue, o.state, o.seq) = (l.queue, s, q) offset 0) o);
+end
+$$;
+
 -- The longest that an event waits between attempts. One that is due later was refused before the clock was put back.
 create function longest_event_wait() returns interval
 language sql immutable
@@ -157,6 +172,7 @@ declare
     horizon timestamptz := case when after_seq is null then '-infinity' else now() - interval '1 minute' end;
     l event_leases;
     held bigint[] := '{}';
+    places tid[];
 begin
     -- If a crash loses this commit, the events are only handed out again.
     perform set_config('synchronous_commit', 'off', true),
@@ -169,10 +185,11 @@ begin
                              for update skip locked)
             returning e.seqs into l.seqs;
             if found then
+                places := places_of(l);
                 update outbox o
                 set attempts = o.attempts + 1, due_at = least(o.due_at, now()),
                     last_error = 'it was claimed, and not acknowledged before the lease lapsed'
-                where o.queue = of_queue and o.state = any (l.states) and o.seq = any (l.seqs);
+                where o.ctid = any (places);
                 continue;
             end if;
             select e.seqs into l.seqs from event_leases e where e.lease = l.lease;
@@ -253,10 +270,10 @@ set enable_sort = off
 set jit = off
 as $$
 declare
-    l event_leases := take_leased(of_tenant, token, seqs);
+    places tid[] := places_of(take_leased(of_tenant, token, seqs));
 begin
     return query
-    delete from outbox o where o.queue = l.queue and o.state = any (l.states) and o.seq = any (l.seqs)
+    delete from outbox o where o.ctid = any (places)
     returning o.seq, o.id collate "default", o.type collate "default", o.subject collate "default", o.created_at;
 end
 $$;
@@ -305,7 +322,7 @@ set enable_sort = off
 set jit = off
 as $$
 declare
-    l event_leases := take_leased(of_tenant, token, seqs);
+    places tid[] := places_of(take_leased(of_tenant, token, seqs));
 begin
     return query
     with refused as (
@@ -318,7 +335,7 @@ begin
                             secs => least(2 ^ least(o.attempts, 16), 300) * (0.9 + random() / 10))) end
             from array_position(seqs, o.seq) n,
                  least(make_interval(secs => waits[n]), longest_event_wait()) asked)
-        where o.queue = l.queue and o.state = any (l.states) and o.seq = any (l.seqs)
+        where o.ctid = any (places)
         returning o.id, o.due_at)
     select r.id collate "default" from refused r where r.due_at is null;
 end

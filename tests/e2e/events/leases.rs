@@ -147,3 +147,24 @@ async fn events_that_were_leased_or_refused_while_the_clock_was_ahead_are_still_
     super::outbox_until(&world, <[_]>::is_empty).await;
     assert_eq!(sink.0.lock().unwrap().len(), 3);
 }
+
+#[tokio::test]
+async fn claiming_and_acknowledging_read_no_more_of_a_long_queue_than_they_take() {
+    let world = quiet_world().await;
+    world.buy("sync-1").await;
+    let work = format!(
+        "do $$ declare token uuid; begin
+             for copies in 0..1 loop
+                 if copies > 0 then {}; end if;
+                 token := gen_random_uuid();
+                 perform @.claim_events('acme default', token, '1 min', 10, 1000000, null);
+                 perform @.refuse_events('acme', token, '{{2}}', '{{no}}', '{{failed}}', '{{0}}', 5);
+                 if copies > 0 then perform @.ack_events('acme', token, null); end if;
+             end loop;
+             assert pg_stat_get_xact_tuples_returned('@.outbox_pkey'::regclass) < 100;
+         end $$",
+        copy_events(3000)
+    );
+    world.sql(&work).await;
+    assert_eq!(world.sql("select count(*) from @.outbox").await, "2992");
+}
