@@ -22,13 +22,21 @@ lint:
 
 # ARGS chooses scenarios and sizes: make bench ARGS=--help
 BENCH_VENV = target/bench-venv
-bench: postgres $(if $(filter --no-peers --help,$(ARGS)),,$(BENCH_VENV)/requirements.txt)
-	@cargo bench --locked --bench ledger -- $(ARGS)
+RESTATE = benches/peers/node_modules/@restatedev/restate-server
+# Peers check for updates, so a run with them gets a network that has only loopback.
+ALONE = $(filter --no-peers --help,$(ARGS))
+CUT_OFF = --config 'target."cfg(unix)".runner = "scripts/loopback-only.sh"'
+bench: postgres $(if $(ALONE),,$(BENCH_VENV)/requirements.txt $(RESTATE))
+	@cargo bench --locked $(if $(ALONE),,$(CUT_OFF)) --bench ledger -- $(ARGS)
 
 $(BENCH_VENV)/requirements.txt: benches/peers/requirements.txt
 	python3 -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/pip install --quiet --requirement $<
 	cp $< $@
+
+$(RESTATE): benches/peers/package.json
+	cd benches/peers && npm install --silent
+	touch $@
 
 # SEED chooses the orders and the faults: make chaos SEED=7
 SEED = 1

@@ -1,4 +1,4 @@
-//! Whole buys through `serve`: the PUT, the seller's reply and signed callback, and the event at an HTTP sink.
+//! Whole buys with each role in its own process: the PUT, the seller's reply and signed callback, and the event at an HTTP sink.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub const ALL_ROLES: &str = "api,receiver,worker";
 /// Each client waits for its buy to settle before it places the next. The clock stops at the last acknowledgement.
 pub async fn round(
     deployment: &Deployment<'_>,
-    server: Pid,
+    processes: &[Pid],
     batch: &Batch,
     order: impl Fn(&str) -> NewOperation,
 ) -> Result<Round> {
@@ -35,15 +35,16 @@ pub async fn round(
         let latencies = http::load(deployment.api, clients, requests.clone()).await?;
         deployment.published().await.map(|()| latencies)
     };
-    let round = deployment.bench.meter(&[server], batch.count, work).await?;
+    let round = deployment.bench.meter(processes, batch.count, work).await?;
     deployment.check(batch).await?;
     deployment.check_purchases(batch)?;
     Ok(round)
 }
 
 pub async fn measure(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
-    let (server, _) = deployment.serve(ALL_ROLES).await?;
+    let roles = deployment.serve_apart().await?;
+    let processes: Vec<_> = roles.iter().map(|role| role.pid).collect();
     let one =
-        async |count| round(deployment, server.pid, &deployment.batch("async", count), payloads::order).await;
+        async |count| round(deployment, &processes, &deployment.batch("async", count), payloads::order).await;
     deployment.bench.measure(name, one).await
 }

@@ -5,11 +5,12 @@ use anyhow::Result;
 use crate::{
     Bench, Scenario, buys, callbacks,
     deployment::{Deployment, Setup},
+    gateway,
     lifecycles::{self, Staging},
     meter::{Figure, millis, quantile},
     peers,
     report::{self, Goal, Targets, megabytes},
-    sql_limit,
+    restate, sql_limit,
 };
 
 pub const LIFECYCLES: &str = "Ledger lifecycles";
@@ -20,10 +21,9 @@ const STARTS: usize = 7;
 pub async fn run(bench: &Bench) -> Result<()> {
     let mut targets = Targets::default();
     let wants_peer = |name| !bench.args.no_peers && bench.wants(name);
-    let needs_dbos = bench.runs(Scenario::Lifecycles) || bench.runs(Scenario::Buys);
-    let dbos = when(needs_dbos && wants_peer("DBOS Transact"), peers::dbos(bench)).await?;
 
     if bench.runs(Scenario::Lifecycles) {
+        let dbos = when(wants_peer("DBOS Transact"), peers::dbos(bench)).await?;
         let together =
             ours(bench, LIFECYCLES, async |on, name| lifecycles::measure(on, name, Staging::Together).await)
                 .await?;
@@ -42,6 +42,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
             Goal::None,
         );
         targets.ratio("Under a limit, against none", limited.as_ref(), together.as_ref(), Goal::AtLeast(0.8));
+        targets.ratio("Under a limit, against DBOS", limited.as_ref(), dbos.as_ref(), Goal::AtLeast(30.0));
         targets.ratio("Lifecycles against bare SQL", together.as_ref(), limit.as_ref(), Goal::None);
     }
 
@@ -53,7 +54,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
             ours(bench, "Ledger, one client", async |on, name| callbacks::measure(on, name, 1).await).await?;
         let (sdk, sdk_alone) = when(wants_peer("Python SDK receiver"), peers::receiver(bench)).await?.unzip();
         report::figures("Callbacks over HTTP", [&busy, &sdk, &alone, &sdk_alone].into_iter().flatten());
-        targets.ratio("Callbacks against the Python SDK", busy.as_ref(), sdk.as_ref(), Goal::AtLeast(20.0));
+        targets.ratio("Callbacks against the Python SDK", busy.as_ref(), sdk.as_ref(), Goal::AtLeast(22.0));
         if let Some((ours, theirs)) = alone.zip(sdk_alone) {
             let ratio = ours.latency(0.5) / theirs.latency(0.5);
             targets.add("One client's median latency against the Python SDK", ratio, "×", Goal::AtMost(0.2));
@@ -63,14 +64,13 @@ pub async fn run(bench: &Bench) -> Result<()> {
 
     if bench.runs(Scenario::Buys) {
         let buys = ours(bench, BUYS, async |on, name| buys::measure(on, name).await).await?;
-        report::figures("Whole buys (the generator includes the seller and the sink)", &buys);
-        targets.ratio(
-            "Whole buys against DBOS's bare lifecycle",
-            buys.as_ref(),
-            dbos.as_ref(),
-            Goal::AtLeast(5.0),
+        let restate = when(wants_peer("Restate"), restate::measure(bench)).await?;
+        report::figures(
+            "Whole buys (the generator includes the seller and the sink)",
+            [&buys, &restate].into_iter().flatten(),
         );
-        memory(&mut targets, "Peak RSS of `serve` with all roles", buys.as_ref());
+        targets.ratio("Whole buys against Restate", buys.as_ref(), restate.as_ref(), Goal::AtLeast(5.0));
+        memory(&mut targets, "Peak RSS of the three roles together", buys.as_ref());
         let name = "From exec to `/readyz`";
         let starts = bench.deploy(Setup::default(), async |on| start_up_millis(on).await);
         if let Some(median) = when(bench.wants(name), starts).await? {
@@ -78,7 +78,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
         }
     }
     if bench.runs(Scenario::Gateway) {
-        crate::gateway::compare(bench, &mut targets).await?;
+        gateway::compare(bench, &mut targets).await?;
     }
     targets.print("Targets");
     Ok(())

@@ -40,6 +40,10 @@ pub const FILLING_CLIENTS: usize = 256;
 /// Far above what a run can reach, since one key signs every callback.
 const NONCES_PER_KEY: u64 = 10_000_000;
 
+/// A limit that every purchase is counted against, and that no run reaches.
+const PER_DAY: i64 = 1_000_000_000_000;
+const CURRENCY: &str = "USD";
+
 /// How a deployment differs from the usual one.
 pub struct Setup {
     pub sandbox: SellerOptions,
@@ -48,18 +52,15 @@ pub struct Setup {
     pub poll_interval: Option<Duration>,
     /// Another way to the cluster.
     pub database_url: Option<String>,
-    /// More of the configuration file.
-    pub more: &'static str,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         Self {
-            sandbox: SellerOptions { delay_ms: 0, ..SellerOptions::default() },
+            sandbox: SellerOptions { delay_ms: 0, sessions: false, ..SellerOptions::default() },
             transport: Transport::Mcp,
             poll_interval: Some(Duration::from_secs(86_400)),
             database_url: None,
-            more: "",
         }
     }
 }
@@ -176,7 +177,7 @@ impl Deployment<'_> {
         let mut seller = Seller::new(SELLER, self.endpoint().0.parse()?).with_token(self.sandbox.token());
         seller.endpoint.transport = self.setup.transport;
         seller.poll_interval = self.setup.poll_interval.unwrap_or(seller.poll_interval);
-        seller.currency = Some("USD".parse()?);
+        seller.currency = Some(CURRENCY.parse()?);
         let principal = Principal::new(PRINCIPAL, Tenants::one(TENANT), Role::Operator);
         let directory = Directory::new(vec![principal], vec![(Tenants::one(TENANT), seller)])?;
         directory.set_limits(limits.into_iter().map(|limit| (Tenants::All, limit)).collect());
@@ -235,6 +236,11 @@ impl Deployment<'_> {
             token = "{token}"
             {poll_interval}
 
+            [[limits]]
+            tenant = "{TENANT}"
+            currency = "{CURRENCY}"
+            per_day = {PER_DAY}
+
             [[sinks]]
             tenant = "{TENANT}"
             kind = "http"
@@ -243,7 +249,7 @@ impl Deployment<'_> {
             "#
         );
         let path = self.file("toml");
-        std::fs::write(&path, text + self.setup.more)?;
+        std::fs::write(&path, text)?;
         Ok(path)
     }
 
@@ -258,12 +264,21 @@ impl Deployment<'_> {
     pub async fn serve(&self, roles: &str) -> Result<(Child, Duration)> {
         let address = if roles.contains("api") { self.api } else { self.receiver };
         let ask = http::request("GET", (address, "/readyz"), [], b"")?;
-        let log = File::options().create(true).append(true).open(self.file("log"))?;
         let (mut command, started) = (self.command(&["serve", "--role", roles])?, Instant::now());
-        let mut child = Child::spawn(command.stderr(log))?;
+        let mut child = Child::spawn(command.stderr(self.log()?))?;
         let is_ready = async || Connection::open(address).await?.call(&ask).await.map(drop);
         child.until(async || is_ready().await.is_ok()).await?;
         Ok((child, started.elapsed()))
+    }
+
+    /// Starts each role in a process of its own.
+    pub async fn serve_apart(&self) -> Result<Vec<Child>> {
+        let worker = Child::spawn(self.command(&["serve", "--role", "worker"])?.stderr(self.log()?))?;
+        Ok(vec![worker, self.serve("api").await?.0, self.serve("receiver").await?.0])
+    }
+
+    fn log(&self) -> Result<File> {
+        Ok(File::options().create(true).append(true).open(self.file("log"))?)
     }
 
     /// The one number that a query returns. `@.` in it stands for the schema.
@@ -283,7 +298,7 @@ impl Deployment<'_> {
     pub async fn make_due(&self, batch: &Batch, when: &str) -> Result<()> {
         let update = format!(
             "update @.open_operations s
-             set due_at = {when}, document = (document::jsonb || jsonb_build_object('next_try', now()))::text
+             set due_at = {when}, document = jsonb_set(document::jsonb, '{{agenda,next_try}}', to_jsonb(now()))::text
              from @.operations o where o.key = s.key and {}",
             batch.in_column("o.id")
         );

@@ -22,9 +22,6 @@ use crate::{
 const WITH_HANDSHAKE: &str = "2025-11-25";
 const STATELESS: &str = "2026-07-28";
 
-/// Every buy is counted against it, and none reaches it.
-const LIMIT: &str = "[[limits]]\ntenant = \"*\"\ncurrency = \"USD\"\nper_day = 1_000_000_000_000";
-
 /// What an agent calls.
 struct Front<'a> {
     bench: &'a Bench,
@@ -127,7 +124,7 @@ impl Front<'_> {
 }
 
 fn sandbox() -> SellerOptions {
-    SellerOptions { sessions: false, delay_ms: 0, ..SellerOptions::default() }
+    Setup::default().sandbox
 }
 
 fn at_seller<'a>(bench: &'a Bench, seller: &'a Seller) -> Front<'a> {
@@ -150,14 +147,14 @@ async fn directly(bench: &Bench) -> Result<Figures> {
 
 async fn gateway(bench: &Bench) -> Result<Figures> {
     let measure = async |on: &mut Deployment<'_>| {
-        let (api, others) = (on.serve("api").await?.0, on.serve("receiver,worker").await?.0);
-        let (path, processes) = (format!("/mcp/{SELLER}"), vec![api.pid, others.pid]);
+        let roles = on.serve_apart().await?;
+        let (path, processes) = (format!("/mcp/{SELLER}"), roles.iter().map(|role| role.pid).collect());
         let seller = at_seller(bench, &on.sandbox);
         let front =
             Front { address: on.api, path, token: TOKEN.into(), processes, ledger: Some(on), ..seller };
         front.measure("Ledger gateway").await
     };
-    bench.deploy(Setup { sandbox: sandbox(), more: LIMIT, ..Setup::default() }, measure).await
+    bench.deploy(Setup::default(), measure).await
 }
 
 #[derive(Clone, Copy)]

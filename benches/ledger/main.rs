@@ -18,6 +18,7 @@ mod payloads;
 mod peers;
 mod process;
 mod report;
+mod restate;
 mod sinks;
 mod soak;
 mod sql_limit;
@@ -40,7 +41,7 @@ enum Scenario {
     Lifecycles,
     /// Verified and settled callbacks over HTTP, against the Python SDK's receiver
     Callbacks,
-    /// Whole buys through the HTTP API, and the process's memory and start-up time
+    /// Whole buys through the HTTP API, against Restate, and a process's start-up time
     Buys,
     /// Buys and reads through the gateway, against FastMCP's proxy and the seller alone
     Gateway,
@@ -99,6 +100,9 @@ struct Args {
     /// The Python that has benches/peers/requirements.txt installed
     #[arg(long, env = "BENCH_PYTHON", default_value = "target/bench-venv/bin/python")]
     python: PathBuf,
+    /// Node.js 24 or later, for Restate's workflow
+    #[arg(long, env = "BENCH_NODE", default_value = "node")]
+    node: PathBuf,
     /// `cargo bench` passes this, and `cargo test --all-targets` does not
     #[arg(long, hide = true)]
     bench: bool,

@@ -15,13 +15,14 @@ use crate::{
     tally::Batch,
 };
 
+pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers");
 const SCHEMA: &str = "peer";
 
 pub fn python(bench: &Bench) -> Result<Command> {
     let python = std::path::absolute(&bench.args.python)?;
     ensure!(python.exists(), "there is no {}: use `make bench`, or pass --no-peers", python.display());
     let mut command = Command::new(python);
-    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers"));
+    command.current_dir(FOLDER);
     command.env("DATABASE_URL", &bench.cluster.url).env("SCHEMA", SCHEMA);
     Ok(command)
 }

@@ -98,8 +98,8 @@ pub async fn run(bench: &Bench) -> Result<()> {
 
 async fn whole_buys(deployment: &Deployment<'_>, count: usize) -> Result<Round> {
     let (server, _) = deployment.serve(ALL_ROLES).await?;
-    buys::round(deployment, server.pid, &deployment.batch("async", 10), payloads::order).await?;
-    buys::round(deployment, server.pid, &deployment.batch("async", count), payloads::order).await
+    buys::round(deployment, &[server.pid], &deployment.batch("async", 10), payloads::order).await?;
+    buys::round(deployment, &[server.pid], &deployment.batch("async", count), payloads::order).await
 }
 
 /// Dispatches a batch, which must stop in `state`, and brings forward its polls or readbacks. Then
@@ -216,8 +216,8 @@ async fn large_request(deployment: &Deployment<'_>, kilobytes: usize) -> Result<
         order
     };
     let (server, _) = deployment.serve(ALL_ROLES).await?;
-    buys::round(deployment, server.pid, &deployment.batch("sync", 1), payloads::order).await?;
-    buys::round(deployment, server.pid, &deployment.batch("sync", 1), order).await
+    buys::round(deployment, &[server.pid], &deployment.batch("sync", 1), payloads::order).await?;
+    buys::round(deployment, &[server.pid], &deployment.batch("sync", 1), order).await
 }
 
 /// From exec to exit.
