@@ -20,6 +20,7 @@ mod gateway;
 mod kubernetes;
 mod ledger_keys;
 mod limits;
+mod manual;
 mod media_buys;
 mod money;
 mod official_seller;
