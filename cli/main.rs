@@ -1,5 +1,6 @@
 //! The `adcp-ledger` binary: configuration, commands and wiring.
 
+mod allocator;
 mod args;
 mod commands;
 mod config;
@@ -25,9 +26,6 @@ use crate::{
     telemetry::Telemetry,
 };
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let out = Output::new(cli.global.json);
@@ -43,6 +41,7 @@ fn main() -> ExitCode {
 async fn run(Cli { command, global }: Cli, out: &Output) -> anyhow::Result<Exit> {
     let level = if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::ERROR };
     let telemetry = Telemetry::start(&global, level)?;
+    tokio::spawn(allocator::keep_lean());
     let exit = commands::run(command, &global, out).await;
     telemetry.finish().await;
     exit

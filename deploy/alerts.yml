@@ -37,6 +37,14 @@ groups:
           summary: "Work for {{ $labels.seller }} is {{ $value | humanizeDuration }} overdue"
           description: No worker is running, or the workers cannot keep up with this seller.
 
+      - alert: AdcpLedgerSellerDown
+        expr: max by (seller) (max_over_time(adcp_ledger_seller_outage{state="down"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.seller }} does not answer"
+          description: Writes wait, and go out by themselves once it does. `adcp-ledger doctor` gives the error.
+
       - alert: AdcpLedgerDeadLetters
         expr: max(adcp_ledger_dead_events) > 0
         labels: { severity: critical }

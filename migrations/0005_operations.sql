@@ -183,11 +183,12 @@ end
 $$;
 
 -- Reads the operations that exist among a batch, each asked for by its key or else by its tenant and id.
-create function read_operations(keys uuid[], tenants text[], ids text[], with_requests boolean[])
+-- Payloads that together pass `max_bytes` are left out, and `withheld` gives their size.
+create function read_operations(keys uuid[], tenants text[], ids text[], with_requests boolean[], max_bytes integer)
 returns table (
     now timestamptz, key uuid, tenant text, id text, with_request boolean, binding text, secrets bytea,
     request_secrets bytea, request bytea, version integer, state text, due_at timestamptz, document text,
-    continuation bytea, result bytea, latest bytea, refusals text
+    continuation bytea, result bytea, latest bytea, refusals text, withheld integer
 )
 language plpgsql stable
 set search_path from current
@@ -205,12 +206,17 @@ begin
     end if;
     return query
     select clock_timestamp(), o.key, o.tenant collate "default", o.id collate "default", w.with_request,
-           whole_binding(o) collate "default", o.secrets, o.request_secrets, case when w.with_request then o.request end,
-           s.version, s.state collate "default", s.due_at, s.document, s.continuation, s.result, s.latest,
-           case when w.with_request then refusals_of(o.key) end
+           whole_binding(o) collate "default", o.secrets, o.request_secrets,
+           case when w.with_request and p.withheld is null then o.request end,
+           s.version, s.state collate "default", s.due_at, s.document, s.continuation,
+           case when p.withheld is null then s.result end, case when p.withheld is null then s.latest end,
+           case when w.with_request then refusals_of(o.key) end, p.withheld
     from (select unnest(keys) as key, unnest(with_requests) as with_request) w,
     lateral (select * from states s where s.key = w.key limit 1) s
-    join operations o on o.key = s.key;
+    join operations o on o.key = s.key,
+    lateral (select case when size > max_bytes then size end as withheld
+             from (select coalesce(case when w.with_request then octet_length(o.request) end, 0)
+                          + coalesce(octet_length(s.result), 0) + coalesce(octet_length(s.latest), 0) as size) z) p;
 end
 $$;
 

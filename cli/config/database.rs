@@ -55,6 +55,7 @@ impl Config {
         options.public_url = self.public_url()?;
         options.schema = database.schema.as_ref().map_or(options.schema, |schema| schema.get_ref().clone());
         options.pool_size = database.pool_size.map_or(options.pool_size, |size| size.0 as usize);
+        options.max_calls = self.file.max_calls.map_or(options.max_calls, |count| count.0 as usize);
         options.lease = self.file.worker.lease.map_or(options.lease, |lease| lease.0);
         if let Some(receiver) = &self.file.receiver {
             let limits = &mut options.callbacks;

@@ -133,6 +133,10 @@ impl Config {
         seller.resend_window = entry.resend_window.map(|it| it.0);
         seller.review_after = entry.review_after.map_or(seller.review_after, |it| it.0);
         seller.pause_ttl = entry.pause_ttl.map_or(seller.pause_ttl, |it| it.0);
+        if let Some(rate) = entry.rate.as_ref().filter(|rate| !(0.01..=1e6).contains(rate.get_ref())) {
+            return Err(self.source.error(rate, "expected a number of calls a second, from 0.01 to 1000000"));
+        }
+        seller.rate = entry.rate.as_ref().map(|rate| *rate.get_ref());
         seller.concurrency = entry.concurrency.map_or(seller.concurrency, |it| it.0 as usize);
         if let Some(setting) = &entry.pass_through {
             if let Some(write) = setting.get_ref().iter().find(|tool| Release::default().tool(tool).is_some())

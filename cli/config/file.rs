@@ -17,6 +17,7 @@ use super::values::{Count, DAY, HOUR, List, Listen, Period, SECOND, Secrets, Ten
 pub struct File {
     pub data_dir: Option<Spanned<PathBuf>>,
     pub allow_http: bool,
+    pub max_calls: Option<Count<100_000>>,
     pub tenants: Option<Spanned<TenantList>>,
     pub database: Database,
     pub api: Api,
@@ -123,6 +124,7 @@ pub struct Seller {
     pub review_after: Option<Period<10, { 365 * DAY }>>,
     pub pause_ttl: Option<Period<10, { 365 * DAY }>>,
     pub concurrency: Option<Count<10_000>>,
+    pub rate: Option<Spanned<f64>>,
     pub pass_through: Option<Spanned<Vec<String>>>,
     pub currency: Option<Currency>,
     pub allow_http: Option<bool>,

@@ -28,6 +28,8 @@ pub struct Options {
     pub keys: Vec<LedgerKey>,
     /// The most connections that this process opens for queries.
     pub pool_size: usize,
+    /// The most calls to sellers that this process has in flight. No one seller gets more than half.
+    pub max_calls: usize,
     /// Where sellers reach the receiver. Without it the ledger only polls.
     pub public_url: Option<Url>,
     /// How long a process may be silent before its work is taken over.
@@ -65,6 +67,7 @@ impl Options {
             schema: "adcp_ledger".into(),
             keys: vec![key],
             pool_size: 8,
+            max_calls: 1024,
             public_url: None,
             lease: Duration::from_secs(30),
             callbacks: CallbackLimits::default(),
@@ -117,7 +120,7 @@ impl Ledger {
         )?;
         let store = Arc::new(Store::new(db, vault));
         Ok(Self(Arc::new(Shared {
-            gate: Gate::new(authorizer, store.clone(), options.lease),
+            gate: Gate::new(authorizer, store.clone(), options.lease, options.max_calls),
             store,
             metrics,
             public_url: options.public_url.as_ref().map(callback_base).transpose()?,

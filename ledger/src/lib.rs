@@ -88,6 +88,7 @@ pub use self::{
     sellers::directory::{Directory, Principal, Tenants},
     store::Wake,
     store::freezes::Freeze,
+    store::outages::Outage,
     store::outbox::Retry,
     store::vault::LedgerKey,
 };

@@ -27,6 +27,7 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0005_lists.sql"),
         include_str!("../0005_console.sql"),
         include_str!("../0005_retention.sql"),
+        include_str!("../0005_outages.sql"),
         include_str!("../0005_write.sql")
     ),
 ];

@@ -30,6 +30,7 @@ async fn a_fault_names_its_line_and_key_and_never_its_value() {
         (seller, "accounts = \"x, expected §\"", "sellers.accounts"),
         (seller, "timeout = \"§\"", "sellers.timeout: expected a duration"),
         (seller, "timeout = \"§d\"", "sellers.timeout: must be from 10ms to 1h"),
+        (seller, "rate = 0", "sellers.rate: expected a number of calls a second"),
         (seller, "concurrency = 0", "sellers.concurrency: expected a whole number"),
         (seller, "jwks_url = \"§\"", "sellers.jwks_url: expected a URL"),
         (seller, "jwks_url = \"http://keys.example/§\"", "allow_http"),

@@ -155,8 +155,18 @@ fn warnings(visit: &Visit, overview: &Overview, sellers: &[Seller<'_>]) -> Vec<M
             "Confirm with the seller that " code { (it.to) } " replaces " code { (it.from) } "."
         }
     });
+    let outages = overview.outages.iter().take(NAMED_PER_KIND).map(|it| {
+        html! {
+            @if let Some(error) = &it.last_error {
+                strong { (it.seller) " went down " (relative(it.since)) ". " }
+                "Orders wait, and go out by themselves once it answers. " code { (error) }
+            } @else {
+                strong { (it.seller) " is refusing or failing calls. " } "Orders go out more slowly for now."
+            }
+        }
+    });
     let grave = faults.chain(late).chain(dead).map(|text| banner("bad", text));
-    grave.chain(stale.into_iter().chain(moves).map(|text| banner("warn", text))).collect()
+    grave.chain(stale.into_iter().chain(outages).chain(moves).map(|text| banner("warn", text))).collect()
 }
 
 fn tiles(visit: &Visit, counts: &Counts<'_>) -> Markup {

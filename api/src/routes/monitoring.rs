@@ -192,6 +192,20 @@ impl Gauges {
             sellers().map(|(labels, it)| (labels, it.disputed)),
         );
         self.many(
+            "seller_outage",
+            "Sellers found down, or slowed for refusing calls, in the last two minutes",
+            u64::max,
+            overview.outages.iter().map(|it| {
+                (
+                    vec![
+                        ("seller", it.seller.clone()),
+                        ("state", if it.is_down { "down" } else { "slowed" }.into()),
+                    ],
+                    1,
+                )
+            }),
+        );
+        self.many(
             "key_location_change_age_seconds",
             "Time since a seller's callback keys last moved, for seven days",
             u64::min,

@@ -197,6 +197,20 @@ impl Admin<'_> {
         let mut findings: Vec<_> = waiting
             .map(|(check, count, what, remedy)| Finding::warning(check, format!("{what}: {count}"), remedy))
             .collect();
+        findings.extend(overview.outages.iter().map(|outage| {
+            let (seller, since) = (&outage.seller, outage.since.strftime("%H:%M:%S UTC"));
+            let (detail, remedy) = match &outage.last_error {
+                Some(error) => (
+                    format!("{seller} is down since {since}: {error}"),
+                    "Writes wait, and go out by themselves once it answers. Tell the seller if it lasts.",
+                ),
+                None => (
+                    format!("{seller} is slowed since {since}, because it refuses or fails calls"),
+                    "Ask the seller what it can take, and set its `rate`.",
+                ),
+            };
+            Finding::warning("outage", detail, remedy)
+        }));
         findings.extend(overview.key_moves.iter().map(|moved| {
             let detail = format!("the keys of {} moved from {} to {}", moved.seller, moved.from, moved.to);
             Finding::warning("seller keys", detail, "Confirm the move with the seller.")

@@ -233,7 +233,7 @@ impl Run<'_> {
             Ok(pass) => Ok(pass),
             Err(Closed::Unavailable(error)) => return Err(error),
             Err(Closed::Denied(denial)) => Err(Answer::Refused(format!("not authorized: {denial}"))),
-            Err(Closed::Backoff(until)) => {
+            Err(Closed::Backoff(until) | Closed::Down(_, until)) => {
                 let wait = until.duration_since(self.ledger.store.db.now().await?).unsigned_abs();
                 Err(Answer::Unavailable(
                     format!("the seller has asked for quiet until {until:.0}"),
@@ -315,7 +315,7 @@ impl Run<'_> {
             let failed = match self.enter(account).await? {
                 Ok(pass) => {
                     let call = pass.peer.connection.client.media_buys(BuyQuery { account, ids: &[], cursor });
-                    match self.ledger.metrics.call(&self.request.seller, "reconcile", call).await {
+                    match self.ledger.metrics.call(&self.request.seller, "reconcile", pass.read(call)).await {
                         Ok(page) => return Ok(Ok((pass.peer.clone(), page))),
                         // A seller that has not answered yet is down, and every account would wait for it in turn.
                         Err(down @ (Failure::NotSent(_) | Failure::Unauthenticated(_)))
@@ -416,7 +416,7 @@ impl Run<'_> {
                 let (client, metrics, seller) =
                     (&pass.peer.connection.client, &self.ledger.metrics, &self.request.seller);
                 let ids: Vec<_> = rows.iter().map(|row| row.media_buy_id.as_str()).collect();
-                Asker { client, metrics, seller, account }.list(&ids, Facts::of_listing).await
+                Asker { pass: &pass, client, metrics, seller, account }.list(&ids, Facts::of_listing).await
             }
             Err(closed) => closed,
         };

@@ -9,6 +9,7 @@ use adcp_ledger_protocol::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::sellers::gate::Pass;
 use crate::{
     metrics::Metrics,
     rules::{
@@ -37,6 +38,7 @@ pub(crate) enum Answer<T> {
 
 /// One account at one seller.
 pub(crate) struct Asker<'a> {
+    pub(crate) pass: &'a Pass,
     pub(crate) client: &'a Client,
     pub(crate) metrics: &'a Metrics,
     pub(crate) seller: &'a str,
@@ -167,7 +169,8 @@ impl Asker<'_> {
         let (mut shown, mut pending, mut is_whole) = (HashMap::new(), vec![(ids, None)], true);
         for _ in 0..MAX_CALLS {
             let Some((ids, cursor)) = pending.pop() else { break };
-            let page = match self.metrics.call(self.seller, "watch", page(ids, cursor)).await {
+            let page = match self.metrics.call(self.seller, "watch", self.pass.read(page(ids, cursor))).await
+            {
                 Ok(page) => page,
                 Err(failure) => return Answer::failed(failure),
             };

@@ -186,7 +186,7 @@ impl Ledger {
             Err(Closed::Denied(denial)) => {
                 return Ok(Round::unasked(format!("not authorized: {denial}"), None));
             }
-            Err(Closed::Backoff(until)) => {
+            Err(Closed::Backoff(until) | Closed::Down(_, until)) => {
                 return Ok(Round::unasked(
                     "the seller has asked us to leave the account alone for now",
                     Some(until),
@@ -196,7 +196,8 @@ impl Ledger {
         let peer = pass.peer.clone();
         let ids: Vec<_> = rows.iter().map(|row| row.media_buy_id.as_str()).collect();
         let (client, metrics) = (&peer.connection.client, &self.metrics);
-        let asker = Asker { client, metrics, seller: &binding.seller, account: binding.account() };
+        let asker =
+            Asker { pass: &pass, client, metrics, seller: &binding.seller, account: binding.account() };
         let listed = asker.list(&ids, Listed::read).await;
         let start = |row: &BuyRow| {
             let shown = listed.about(&row.media_buy_id).and_then(|buy| buy.facts.start_time);

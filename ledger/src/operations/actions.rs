@@ -179,7 +179,7 @@ impl Ledger {
     async fn is_listed_as_anothers(&self, snapshot: &Snapshot, buy: MediaBuyId) -> Option<bool> {
         let pass = self.gate.enter(Visit::of(&snapshot.binding, Call::Follow)).await.ok()?;
         let query = BuyQuery { account: snapshot.binding.account(), ids: &[&buy], cursor: None };
-        let page = pass.peer.connection.client.media_buys(query).await.ok()?;
+        let page = pass.read(pass.peer.connection.client.media_buys(query)).await.ok()?;
         let listed = page.buys.iter().find(|listed| listed["media_buy_id"] == buy.as_str())?;
         Some(snapshot.is_marked_for_another(&listed["context"]))
     }

@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use adcp_ledger_protocol::client::Moment;
 use tokio::time::Instant;
 
 use super::{
@@ -49,7 +50,7 @@ pub(crate) struct Committed {
     /// Set if a key that may be used once stopped it, in which case nothing was written.
     pub(crate) refused: Option<Refused>,
     /// No later than the moment that the decision's lease counts from.
-    pub(crate) decided: Instant,
+    pub(crate) decided: Moment,
 }
 
 impl Ledger {
@@ -80,7 +81,7 @@ impl Ledger {
                 true => self.store.surroundings(how.within, &snapshot, &buys, how.seller.is_shared).await?,
                 false => Surroundings::default(),
             };
-            let (decided, now) = (Instant::now(), self.store.db.now_within(how.within).await?);
+            let (decided, now) = (Moment::now(), self.store.db.now_within(how.within).await?);
             let decide = |input: &Input| decide(&snapshot.op, &seen.around, input, &policy, now);
             let mut decision = decide(input);
             let unchanged =

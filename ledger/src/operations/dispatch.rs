@@ -60,7 +60,7 @@ impl Ledger {
         governance_context: Option<&str>,
     ) -> Result<OperationView, Error> {
         caller.require(Role::Buyer)?;
-        let mut snapshot = self.store.load(Find::id(caller, id), true).await?;
+        let mut snapshot = self.store.load_to_send(Find::id(caller, id), &caller.tenant).await?;
         if !snapshot.op.is_settled() && (snapshot.op.holds().any() || governance_context.is_some()) {
             let peer = self.gate.authorize(Visit::of(&snapshot.binding, call_to_send(&snapshot))).await?;
             let request = governance_context.map(|token| request::governed(&snapshot, token)).transpose()?;
@@ -86,10 +86,11 @@ impl Ledger {
         Ok(self.permit(snapshot, pass.peer, Some(replay)).await?.ok())
     }
 
-    pub(crate) async fn send_if_ready(&self, snapshot: Snapshot) -> Result<Snapshot, Error> {
+    pub(crate) async fn send_if_ready(&self, mut snapshot: Snapshot) -> Result<Snapshot, Error> {
         if !is_ready(&snapshot) {
             return Ok(snapshot);
         }
+        snapshot.forget_large_request();
         let ledger = self.clone();
         let sent = self.sends.spawn(async move { ledger.send_first(snapshot).await }).await;
         sent.map_err(|_| Error::Unavailable("the ledger is shutting down".into()))?
@@ -117,7 +118,7 @@ impl Ledger {
         if snapshot.op.agenda.ask.read_back {
             let key = snapshot.key;
             Box::pin(self.read_back(snapshot, ())).await?;
-            snapshot = self.store.load(Find::Key(key), true).await?;
+            snapshot = self.store.load(Find::Key(key), false).await?;
         }
         self.send(snapshot, false).await
     }
@@ -128,7 +129,7 @@ impl Ledger {
             Reach::Open(pass) => pass,
             Reach::Blocked(snapshot) => return Ok(*snapshot),
         };
-        let replay = match pass.peer.connection.client.prepare().await {
+        let replay = match pass.peer.prepare().await {
             Ok(capabilities) => capabilities.replay,
             Err(failure) => {
                 let (reason, wait) = match failure {
@@ -142,7 +143,7 @@ impl Ledger {
             }
         };
         if snapshot.request.is_none() {
-            snapshot = self.store.load(Find::Key(snapshot.key), true).await?;
+            snapshot = self.store.load_to_send(Find::Key(snapshot.key), &snapshot.binding.tenant).await?;
         }
         match self.permit(snapshot, pass.peer.clone(), (!is_resume).then_some(replay)).await? {
             Ok(permit) => permit.send().await,
@@ -184,6 +185,7 @@ impl Ledger {
             Ok(pass) => return Ok(Reach::Open(pass)),
             Err(Closed::Unavailable(error)) => return Err(error),
             Err(Closed::Denied(denial)) => (Reason::NotAuthorized, None, Some(denial.to_string())),
+            Err(Closed::Down(error, until)) => (Reason::SellerUnreachable, Some(until), Some(error)),
             Err(Closed::Backoff(until)) => (Reason::SellerBusy, Some(until), None),
         };
         Ok(Reach::Blocked(Box::new(self.block(snapshot.clone(), reason, until, detail).await?)))

@@ -1,14 +1,13 @@
 //! One sending. An attempt is committed before its first byte leaves, and only that commit makes a [`Permit`].
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use adcp_ledger_protocol::{
     Failure, Reply,
-    client::{Continuation, NativePush, Write},
+    client::{Continuation, Moment, NativePush, Write},
     json,
 };
 use bytes::Bytes;
-use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::{
@@ -29,9 +28,6 @@ use crate::{
 /// How long a reply, which exists only in this process, is offered to a database that is down.
 const PERSISTENCE: Duration = Duration::from_secs(60);
 
-/// A larger request is let go once it is sent, and read again if its reply needs it.
-const KEPT_REQUEST_BYTES: usize = 64 << 10;
-
 /// The right to put one operation's request on the wire once.
 ///
 /// Dropping it is safe: the lease runs out, and the attempt counts as one that may have arrived.
@@ -42,7 +38,8 @@ pub struct Permit {
     lease: LeaseId,
     channel: Channel,
     request: Bytes,
-    deadline: Instant,
+    decided: Moment,
+    good_for: Duration,
 }
 
 impl Permit {
@@ -52,11 +49,11 @@ impl Permit {
         mut snapshot: Snapshot,
         peer: Peer,
         lease: LeaseId,
-        decided: Instant,
+        decided: Moment,
     ) -> Option<Self> {
         let held = snapshot.op.lease().filter(|held| held.id == lease)?;
         let frozen = snapshot.request.clone()?;
-        snapshot.request.take_if(|request| request.len() > KEPT_REQUEST_BYTES);
+        snapshot.forget_large_request();
         // Half the lease is left for the first renewal, so a send that starts in time is covered throughout.
         let mut good_for = peer.policy.lease / 2;
         let (channel, request) = match held.purpose {
@@ -73,8 +70,12 @@ impl Permit {
                 )
             }
         };
-        let deadline = decided + good_for;
-        Some(Self { ledger: ledger.clone(), snapshot, peer, lease, channel, request, deadline })
+        Some(Self { ledger: ledger.clone(), snapshot, peer, lease, channel, request, decided, good_for })
+    }
+
+    /// The time left to begin sending in, which also runs out while the machine is suspended.
+    fn time_left(&self) -> Duration {
+        self.good_for.saturating_sub(self.decided.elapsed())
     }
 
     /// Sends through the host's own transport, renews the lease meanwhile, and records the reply.
@@ -88,7 +89,7 @@ impl Permit {
     where
         F: Future<Output = Result<Reply, Failure>>,
     {
-        let reply = self.leased(send(self.request.clone(), self.deadline.into_std())).await;
+        let reply = self.leased(send(self.request.clone(), Instant::now() + self.time_left())).await;
         Ok(self.record(reply).await?.view())
     }
 
@@ -103,7 +104,7 @@ impl Permit {
         let write = Write {
             tool: &binding.tool,
             arguments: &self.request,
-            deadline: self.deadline.into_std(),
+            deadline: Instant::now() + self.time_left(),
             push: push.as_ref().map(|(url, secret)| NativePush { url, secret }),
             continues: task.map(|task| Continuation {
                 task_id: &task.task_id,
@@ -116,13 +117,14 @@ impl Permit {
         let name = if is_resume { "resume" } else { "write" };
         // Each wrapper would hold two copies of it.
         let call = Box::pin(self.peer.connection.client.write(write)).instrument(binding.call_span(name));
+        let call = self.peer.write(op.intent.is_stop(), call);
         let reply = self.leased(self.ledger.metrics.call(&binding.seller, name, call)).await;
         self.record(reply).await
     }
 
     async fn leased(&self, call: impl Future<Output = Result<Reply, Failure>>) -> Result<Reply, Failure> {
         crate::failpoint::crash("before-send");
-        if Instant::now() >= self.deadline {
+        if self.time_left().is_zero() {
             return Err(Failure::NotSent("the permit ran out before the send began".into()));
         }
         let renew = async {

@@ -44,11 +44,11 @@ impl Ledger {
         let reply = match (work, &op.seller_task_id, &op.continuation) {
             (Work::Poll, Some(task_id), _) => {
                 let call = client.poll(task_id, binding.account()).instrument(binding.call_span("poll"));
-                self.metrics.call(&binding.seller, "poll", call).await
+                self.metrics.call(&binding.seller, "poll", pass.read(call)).await
             }
             (Work::GetTask, _, Some(task)) => {
                 let call = client.get_task(&task.task_id).instrument(binding.call_span("get_task"));
-                self.metrics.call(&binding.seller, "get_task", call).await
+                self.metrics.call(&binding.seller, "get_task", pass.read(call)).await
             }
             _ => Err(Failure::NotSent("there is no task".into())),
         };

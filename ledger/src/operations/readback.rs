@@ -122,7 +122,7 @@ impl Ledger {
         let (epoch, began_at) = (snapshot.op.agenda.epoch, self.store.db.now().await?);
         let query = BuyQuery { account: binding.account(), ids: &[&id], cursor: None };
         let call = pass.peer.connection.client.media_buys(query);
-        let page = self.metrics.call(&binding.seller, "readback", call).await;
+        let page = self.metrics.call(&binding.seller, "readback", pass.read(call)).await;
         drop(pass);
         crate::failpoint::crash("after-readback");
 

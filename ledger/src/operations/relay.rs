@@ -134,10 +134,10 @@ impl Relay<'_> {
         call: impl AsyncFnOnce(&Client) -> Result<T, Failure>,
     ) -> Relayed<T> {
         match self.ledger.gate.enter(visit(self.caller, &self.seller.id, account.as_slice())).await {
-            Ok(pass) => Ok(call(&pass.peer.connection.client).await),
+            Ok(pass) => Ok(pass.read(call(&pass.peer.connection.client)).await),
             Err(Closed::Denied(denial)) => Err(denial.into()),
             Err(Closed::Unavailable(error)) => Err(error),
-            Err(Closed::Backoff(until)) => {
+            Err(Closed::Backoff(until) | Closed::Down(_, until)) => {
                 let retry_after = until.duration_since(self.ledger.store.db.now().await?).try_into().ok();
                 Ok(Err(Failure::TurnedAway {
                     detail: "it has asked for quiet on this account".into(),

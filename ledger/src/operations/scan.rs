@@ -138,7 +138,7 @@ impl Ledger {
                 Err(_) => return Ok(Err(refused("the seller may not be called just now"))),
             };
             let query = BuyQuery { account: binding.account(), ids, cursor: cursor.as_deref() };
-            let page = match peer.connection.client.media_buys(query).await {
+            let page = match pass.read(peer.connection.client.media_buys(query)).await {
                 Ok(page) => page,
                 Err(failure) => return Ok(Err(failure)),
             };

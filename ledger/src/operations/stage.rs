@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use adcp_ledger_protocol::Replay;
+use adcp_ledger_protocol::client::Moment;
 use serde_json::{Value, value::RawValue};
-use tokio::time::Instant;
 use tokio_postgres::Transaction;
 use uuid::Uuid;
 
@@ -55,7 +55,7 @@ pub(crate) struct Stored {
     pub(crate) snapshot: Snapshot,
     pub(crate) created: bool,
     /// No later than the moment that a lease granted by the staging commit counts from.
-    decided: Instant,
+    decided: Moment,
 }
 
 impl Stored {
@@ -140,16 +140,24 @@ impl Ledger {
     ) -> Result<Staged, Error> {
         // With the seller's capabilities at hand and a free slot, the first attempt shares the staging commit.
         let (peer, lease) = (draft.peer.clone(), LeaseId(rand::random()));
-        let pass = self.gate.enter_at_once(&peer, super::dispatch::call_to_send(&draft.frozen.snapshot));
-        let declared = pass.as_ref().and(peer.connection.client.prepared());
+        let declared = peer.connection.client.prepared();
+        // A large request must first wait for room to be sent in.
+        let (new, is_small) = (&draft.frozen.snapshot, !draft.frozen.snapshot.has_large_request());
+        let pass = (is_small && declared.is_some())
+            .then(|| self.gate.enter_at_once(&peer, super::dispatch::call_to_send(new)))
+            .flatten();
+        let declared = pass.as_ref().and(declared);
         let begin = declared.map(|capabilities| Begin { lease, replay: capabilities.replay });
         let (ledger, (answer, answered)) = (self.clone(), tokio::sync::oneshot::channel());
         // An attempt that is recorded and then abandoned would leave needless doubt, so this runs to its end.
         self.sends.spawn(async move {
-            let stored = match ledger.store_new(None, draft, begin).await {
+            let mut stored = match ledger.store_new(None, draft, begin).await {
                 Ok(stored) => stored,
                 Err(error) => return drop(answer.send(Err(error))),
             };
+            if !stored.snapshot.op.holds().any() {
+                stored.snapshot.forget_large_request();
+            }
             let (snapshot, decided) = (stored.snapshot.clone(), stored.decided);
             let binding = snapshot.binding.clone();
             let waiter = (!patience.is_zero()).then(|| ledger.store.waiters.listen(snapshot.key));
@@ -208,6 +216,7 @@ impl Ledger {
             }
             error => error.into(),
         })?;
+        self.gate.check_spelling(within, tenant).await?;
         let buy = match new.changed_buy().filter(|_| peer.seller.is_shared || new.adds_packages()) {
             Some(buy) => self.known_buy(tenant, &peer.seller, buy).await?,
             None => None,
@@ -238,7 +247,7 @@ impl Ledger {
         let incoming =
             Incoming { actor: Some(new.binding.principal.clone()), ..Incoming::new(Input::Stage(staging)) };
         let how = Commit { within, new: Some(&row), ..(&peer.seller).into() };
-        let (started, mut outcome) = (Instant::now(), self.commit(new.clone(), &incoming, how).await);
+        let (started, mut outcome) = (Moment::now(), self.commit(new.clone(), &incoming, how).await);
         // If only the acknowledgement was lost, a second try finds this very operation, lease and all.
         if within.is_none() && outcome.as_ref().is_err_and(Error::is_transient) {
             outcome = self.commit(new.clone(), &incoming, how).await;

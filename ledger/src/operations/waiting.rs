@@ -24,12 +24,20 @@ impl Ledger {
 
     /// The same, once it is settled, paused or in review, or else after `patience`.
     pub async fn wait(&self, caller: &Caller, id: &str, patience: Duration) -> Result<OperationView, Error> {
-        let mut snapshot = self.store.load(Find::id(caller, id), true).await?;
+        let load = || self.store.load_to_show(Find::id(caller, id), &caller.tenant);
+        let (mut snapshot, room) = load().await?;
         if patience.is_zero() || snapshot.op.needs_attention() {
             return Ok(snapshot.full_view());
         }
+        drop(room);
+        let is_large = snapshot.has_large_request();
+        snapshot.forget_large_request();
         let (request, refusals) = (snapshot.request.clone(), snapshot.refusals.clone());
         self.wait_on(self.store.waiters.listen(snapshot.key), &mut snapshot, patience).await;
+        if is_large {
+            let (snapshot, _room) = load().await?;
+            return Ok(snapshot.full_view());
+        }
         Ok(Snapshot { request, refusals, ..snapshot }.full_view())
     }
 

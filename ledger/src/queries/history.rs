@@ -40,7 +40,7 @@ pub struct HistoryItem {
 impl Queries<'_> {
     /// An operation's history, oldest first.
     pub async fn history(self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
-        let snapshot = self.ledger.store.load(Find::id(caller, id), true).await?;
+        let (snapshot, _room) = self.ledger.store.load_to_show(Find::id(caller, id), &caller.tenant).await?;
         let mut items = Vec::new();
         for Part { version, at, entries: stored, mut evidence } in
             self.ledger.store.history(&snapshot).await?

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use uuid::Uuid;
 
+use crate::store::outages::Outage;
 use crate::{Error, Queries, Tenants, queries::list::tenant_names};
 
 /// The state of some tenants' work at one moment.
@@ -22,6 +23,9 @@ pub struct Overview {
     pub outbox: OutboxSummary,
     /// The sellers whose callback keys moved in the last seven days, latest first.
     pub key_moves: Vec<KeyMove>,
+    /// The sellers that some process has found down or overloaded in the last two minutes, oldest first.
+    #[serde(skip)]
+    pub outages: Vec<Outage>,
 }
 
 impl Overview {
@@ -113,6 +117,16 @@ fn time_of_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, 
 impl Queries<'_> {
     /// Queue sizes and ages, disputes, the outbox and each seller's health. Its cost does not grow with history.
     pub async fn overview(self, tenants: &Tenants) -> Result<Overview, Error> {
-        self.ledger.store.overview(tenant_names(tenants), Overview::MAX_COUNT as i32).await
+        let mut overview: Overview =
+            self.ledger.store.overview(tenant_names(tenants), Overview::MAX_COUNT as i32).await?;
+        let reaches = |tenant: &String, outage: &Outage| {
+            let seller = self.ledger.gate.authorizer.timings(tenant, &outage.seller);
+            seller.is_some_and(|seller| seller.endpoint_digest() == outage.endpoint)
+        };
+        overview.outages = self.ledger.store.outages().await?;
+        if let Tenants::Named(names) = tenants {
+            overview.outages.retain(|outage| names.iter().any(|tenant| reaches(tenant, outage)));
+        }
+        Ok(overview)
     }
 }

@@ -105,6 +105,8 @@ pub struct Seller {
     pub is_shared: bool,
     /// How many calls to it one process keeps in flight.
     pub concurrency: usize,
+    /// The most calls a second that one process makes to it, for all tenants that share its credential.
+    pub rate: Option<f64>,
     /// Tools outside AdCP's reads that the gateway may relay. No limit or record covers them.
     pub pass_through: Vec<String>,
     /// The currency of budgets that name none.
@@ -128,6 +130,7 @@ impl Seller {
             trust_replay: false,
             is_shared: false,
             concurrency: 32,
+            rate: None,
             pass_through: Vec::new(),
             currency: None,
         }

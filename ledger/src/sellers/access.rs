@@ -75,6 +75,11 @@ pub trait Authorizer: Send + Sync + 'static {
         None
     }
 
+    /// The configured tenant whose name is this one, letter case aside. Staging refuses another spelling of it.
+    fn spelling(&self, _tenant: &str) -> Option<String> {
+        None
+    }
+
     /// Whether this deployment serves a tenant at all. A sink for all tenants gets only the events of those that it does.
     fn serves(&self, _tenant: &str) -> bool {
         true

@@ -268,6 +268,15 @@ impl Authorizer for Directory {
         limits.iter().flat_map(|(tenants, _)| tenants.names()).cloned().collect()
     }
 
+    fn spelling(&self, tenant: &str) -> Option<String> {
+        let entries = self.entries();
+        let lists =
+            entries.principals.iter().map(|it| &it.tenants).chain(entries.sellers.iter().map(|(it, _)| it));
+        let alike =
+            lists.flat_map(|tenants| tenants.names()).filter(|name| name.eq_ignore_ascii_case(tenant));
+        alike.max_by_key(|name| *name == tenant).cloned()
+    }
+
     fn serves(&self, tenant: &str) -> bool {
         let entries = self.entries();
         entries.principals.iter().any(|it| it.tenants.contains(tenant))

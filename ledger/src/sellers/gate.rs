@@ -1,14 +1,28 @@
-//! The one gate that every call to a seller passes: authorization, a slot, and the account's backoff.
+//! The one gate that every call to a seller passes: authorization, a slot, the seller's health and rate,
+//! and the account's backoff.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, PoisonError, RwLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
+use adcp_ledger_protocol::{
+    Failure,
+    budget::{Party, Pool, Share},
+};
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     access::{Access, AccessError, Authorizer},
+    health::{Kind, Sign},
     peers::{Peer, Peers},
+    traffic::Down,
 };
 use crate::{
     Error,
@@ -16,7 +30,7 @@ use crate::{
         binding::{Binding, account_digest},
         parties::{Caller, Seller},
     },
-    store::Store,
+    store::{Store, Within},
 };
 
 /// How long a caller's read waits for the database to say whether its account is backed off.
@@ -53,7 +67,28 @@ pub(crate) struct Visit<'a> {
 /// Leave to call a seller now. Dropping it frees its slot.
 pub(crate) struct Pass {
     pub(crate) peer: Peer,
-    _slot: Option<OwnedSemaphorePermit>,
+    /// Its place among the tenant's calls to this seller, and among all of the process's. A stop has none.
+    slot: Option<(OwnedSemaphorePermit, Share)>,
+    /// Whether the turn that came with it has been used.
+    is_used: AtomicBool,
+}
+
+impl Pass {
+    fn new(peer: Peer, slot: Option<(OwnedSemaphorePermit, Share)>) -> Self {
+        Self { peer, slot, is_used: AtomicBool::new(false) }
+    }
+
+    /// Makes one read within the seller's rate, and learns from its outcome how the seller is.
+    pub(crate) async fn read<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let (connection, is_stop) = (&self.peer.connection, self.slot.is_none());
+        if self.is_used.swap(true, Ordering::Relaxed) && !is_stop {
+            connection.traffic.turn(&self.peer.seller).await;
+        }
+        let began = Instant::now();
+        let outcome = connection.party.urgent(is_stop).scope(call).await;
+        connection.traffic.note(Kind::Read, Sign::of(outcome.as_ref().err()), began);
+        outcome
+    }
 }
 
 /// Why a call may not be made.
@@ -62,6 +97,8 @@ pub(crate) enum Closed {
     Denied(AccessError),
     /// The seller has asked for quiet until then.
     Backoff(Timestamp),
+    /// The seller did not answer a probe, for this reason, and the next is due then. Only a write is kept back so.
+    Down(String, Timestamp),
     /// The authorizer or the database did not answer.
     Unavailable(Error),
 }
@@ -71,6 +108,10 @@ pub(crate) struct Gate {
     store: Arc<Store>,
     peers: Peers,
     lease: Duration,
+    /// Every call in flight, by the seller's address, so that one that hangs cannot take them all.
+    calls: Pool,
+    /// Tenants that are known to have operations under exactly this name.
+    stored_tenants: RwLock<HashSet<String>>,
 }
 
 impl<'a> Visit<'a> {
@@ -102,9 +143,19 @@ impl From<AccessError> for Closed {
     }
 }
 
+fn address(peer: &Peer) -> Party {
+    Party::named(peer.seller.endpoint.url.as_str())
+}
+
 impl Gate {
-    pub(crate) fn new(authorizer: Arc<dyn Authorizer>, store: Arc<Store>, lease: Duration) -> Self {
-        Self { authorizer, store, peers: Peers::default(), lease }
+    pub(crate) fn new(
+        authorizer: Arc<dyn Authorizer>,
+        store: Arc<Store>,
+        lease: Duration,
+        max_calls: usize,
+    ) -> Self {
+        let (peers, calls) = (Peers::new(store.clone()), Pool::new(max_calls.max(1)));
+        Self { authorizer, store, peers, lease, calls, stored_tenants: RwLock::default() }
     }
 
     /// Authorizes afresh, for something that calls nobody, such as staging or taking a callback.
@@ -114,14 +165,35 @@ impl Gate {
         Ok(Peer { policy: seller.policy(self.lease), seller, connection })
     }
 
+    /// Refuses a tenant whose name differs from a known one only by case. It would have none of that one's
+    /// natural keys, and so could buy its orders again.
+    pub(crate) async fn check_spelling(&self, within: Within<'_, '_>, tenant: &str) -> Result<(), Error> {
+        if self.stored_tenants.read().unwrap_or_else(PoisonError::into_inner).contains(tenant) {
+            return Ok(());
+        }
+        let configured = self.authorizer.spelling(tenant);
+        if configured.as_deref() == Some(tenant) {
+            return Ok(());
+        }
+        match self.store.stored_spelling(within, tenant).await?.or(configured) {
+            Some(known) if known != tenant => {
+                Err(Error::Forbidden(format!("the tenant {tenant:?} differs only by case from {known:?}")))
+            }
+            known => {
+                self.stored_tenants.write().unwrap_or_else(PoisonError::into_inner).extend(known);
+                Ok(())
+            }
+        }
+    }
+
     /// Waits until the call may be made. Access is decided again after any wait.
     pub(crate) async fn enter(&self, visit: Visit<'_>) -> Result<Pass, Closed> {
         let peer = self.authorize(visit).await?;
         let pass = match self.enter_at_once(&peer, visit.call) {
             Some(pass) => pass,
             None => {
-                let slot = peer.connection.slots.clone().acquire_owned().await.ok();
-                Pass { peer: self.authorize(visit).await?, _slot: slot }
+                let slot = self.wait_for_slot(&peer, visit.call).await?;
+                Pass::new(self.authorize(visit).await?, Some(slot))
             }
         };
         if matches!(visit.call, Call::Follow | Call::Watch | Call::Relay) {
@@ -141,13 +213,35 @@ impl Gate {
         Ok(pass)
     }
 
-    /// A pass for a write that has just been authorized, unless it would have to wait.
-    pub(crate) fn enter_at_once(&self, peer: &Peer, call: Call) -> Option<Pass> {
-        let slot = match call {
-            Call::Stop => None,
-            _ => Some(peer.connection.slots.clone().try_acquire_owned().ok()?),
+    async fn wait_for_slot(&self, peer: &Peer, call: Call) -> Result<(OwnedSemaphorePermit, Share), Closed> {
+        let (connection, traffic) = (&peer.connection, &peer.connection.traffic);
+        let clear = async || {
+            if call == Call::Write
+                && let Err(Down { error, next_probe_in }) = traffic.clear(&connection.client).await
+            {
+                let now = self.store.db.now().await.map_err(Closed::Unavailable)?;
+                return Err(Closed::Down(error, now + next_probe_in));
+            }
+            Ok(())
         };
-        Some(Pass { peer: peer.clone(), _slot: slot })
+        let slot = connection.slots.clone().acquire_owned().await.expect("the slots are never closed");
+        let share = self.calls.take(address(peer), 1).await;
+        clear().await?;
+        traffic.turn(&peer.seller).await;
+        // A call may have failed during that wait.
+        clear().await?;
+        Ok((slot, share))
+    }
+
+    /// A pass for a call that has just been authorized, unless it would have to wait.
+    pub(crate) fn enter_at_once(&self, peer: &Peer, call: Call) -> Option<Pass> {
+        if call == Call::Stop {
+            return Some(Pass::new(peer.clone(), None));
+        }
+        let (slots, traffic) = (peer.connection.slots.clone(), &peer.connection.traffic);
+        let slot = (slots.try_acquire_owned().ok()?, self.calls.try_take(address(peer), 1)?);
+        let may_go = (call != Call::Write || traffic.is_clear()) && traffic.try_turn(&peer.seller);
+        may_go.then(|| Pass::new(peer.clone(), Some(slot)))
     }
 
     /// Whether a caller's tenant has a seller of this id.

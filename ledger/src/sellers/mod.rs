@@ -1,5 +1,8 @@
 //! Who may call which seller, and the one gate that every call passes.
 
+mod health;
+mod traffic;
+
 pub(crate) mod access;
 pub(crate) mod directory;
 pub(crate) mod gate;

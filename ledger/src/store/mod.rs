@@ -17,14 +17,17 @@ mod records;
 mod replay_keys;
 mod seller_keys;
 mod staging;
+mod tenants;
 mod vocabulary;
 pub(crate) mod waiters;
 mod write;
 
 pub(crate) mod checks;
 pub(crate) mod history;
+pub(crate) mod large;
 pub(crate) mod lists;
 pub(crate) mod media_buys;
+pub(crate) mod outages;
 pub(crate) mod outbox;
 pub(crate) mod reseal;
 pub(crate) mod retention;

@@ -24,6 +24,10 @@ impl Find {
     }
 }
 
+/// An operation whose sealed payloads are larger than this is read alone.
+const MAX_SHARED_BYTES: i32 = 32 << 10;
+
+#[derive(Clone)]
 pub(super) struct Read {
     pub(super) find: Find,
     pub(super) with_request: bool,
@@ -36,12 +40,7 @@ impl Job for Read {
     const COMMITS: bool = false;
 
     async fn run(db: &Database, reads: &[Self]) -> Result<Vec<Option<Row>>, Error> {
-        read(db, None, reads).await
-    }
-
-    // A request can be megabytes, so only a few are fetched at once.
-    fn bytes(&self) -> usize {
-        if self.with_request { 64 << 10 } else { 0 }
+        read(db, None, reads, Some(MAX_SHARED_BYTES)).await
     }
 }
 
@@ -50,6 +49,7 @@ pub(super) async fn read<'a>(
     db: &Database,
     within: Within<'_, '_>,
     reads: &'a [Read],
+    max_bytes: Option<i32>,
 ) -> Result<Vec<Option<Row>>, Error> {
     let cells = |read: &'a Read| match &read.find {
         Find::Key(key) => (Some(key.0), (None, None)),
@@ -63,8 +63,10 @@ pub(super) async fn read<'a>(
         param(&tenants, Type::TEXT_ARRAY),
         param(&ids, Type::TEXT_ARRAY),
         param(&with_requests, Type::BOOL_ARRAY),
+        param(&max_bytes, Type::INT4),
     ];
-    let rows = db.query_within(within, "select * from @.read_operations($1, $2, $3, $4)", &params).await?;
+    let rows =
+        db.query_within(within, "select * from @.read_operations($1, $2, $3, $4, $5)", &params).await?;
     if let Some(last) = rows.last() {
         db.set_clock(last.get("now"));
     }

@@ -1,7 +1,8 @@
 //! Reading and unsealing an operation.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use adcp_ledger_protocol::budget::{Party, Pool};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -22,6 +23,14 @@ use crate::{
     },
 };
 
+/// The sealed bytes of large operations that are on their way from the database.
+static UNSEALING: LazyLock<Pool> = LazyLock::new(|| Pool::new(8 << 20));
+
+/// The size of a row's sealed payloads, if they were left out for it.
+fn withheld(row: &Row) -> Option<usize> {
+    row.get::<_, Option<i32>>("withheld").map(|size| size as usize)
+}
+
 impl Store {
     /// Reads one operation, sharing a round trip with concurrent readers.
     pub(crate) async fn load(&self, find: Find, with_request: bool) -> Result<Snapshot, Error> {
@@ -34,12 +43,20 @@ impl Store {
         find: Find,
         with_request: bool,
     ) -> Result<Option<Snapshot>, Error> {
-        let wanted = Read { find, with_request };
-        let row = match within {
-            Some(_) => read(&self.db, within, &[wanted]).await?.remove(0),
-            None => self.reads.submit(wanted).await?,
-        };
+        let (wanted, mut _turn) = (Read { find, with_request }, None);
+        if within.is_none() {
+            let Some(row) = self.reads.submit(wanted.clone()).await? else { return Ok(None) };
+            let Some(size) = withheld(&row) else { return self.unseal(&row).map(Some) };
+            _turn = Some(UNSEALING.take(Party::named(row.get::<_, &str>("tenant")), size).await);
+        }
+        let row = read(&self.db, within, &[wanted], None).await?.remove(0);
         row.map(|row| self.unseal(&row)).transpose()
+    }
+
+    /// Reads an operation with its request, unless that would take a round trip of its own.
+    pub(super) async fn load_unless_large(&self, find: Find) -> Result<Option<Snapshot>, Error> {
+        let row = self.reads.submit(Read { find, with_request: true }).await?.ok_or(Error::NotFound)?;
+        withheld(&row).is_none().then(|| self.unseal(&row)).transpose()
     }
 
     fn unseal(&self, row: &Row) -> Result<Snapshot, Error> {

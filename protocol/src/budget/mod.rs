@@ -8,6 +8,7 @@ mod pool;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use tokio::sync::Notify;
 
 pub use self::pool::{Party, Pool, Share};
 
@@ -20,6 +21,13 @@ pub static PARSED: LazyLock<Budget> = LazyLock::new(|| Budget::new(64 * KIB, 4 *
 /// Sellers' replies while they arrive.
 pub(crate) static REPLIES: LazyLock<Budget> =
     LazyLock::new(|| Budget::new(32 * KIB, 512 * KIB, 16 * MIB, 32 * MIB));
+
+static LARGE_DOCUMENT: Notify = Notify::const_new();
+
+/// Waits until a large document asks for room, so that a host can have its allocator return freed memory sooner.
+pub async fn large_document() {
+    LARGE_DOCUMENT.notified().await;
+}
 
 /// How many times over a document's bytes exist at once: as read, canonical, sealed, and on their way to the database.
 const COPIES: usize = 6;
@@ -71,6 +79,9 @@ impl Budget {
 
     fn pool(&self, party: Party, bytes: usize) -> Option<&Pool> {
         let is_large = bytes > self.modest;
+        if bytes >= MIB {
+            LARGE_DOCUMENT.notify_one();
+        }
         (is_large || (bytes > self.small && !party.is_urgent)).then(|| &self.pools[usize::from(is_large)])
     }
 

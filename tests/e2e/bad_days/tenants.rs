@@ -34,6 +34,19 @@ async fn a_listed_deployment_refuses_any_other_name_and_doctor_says_when_there_i
 }
 
 #[tokio::test]
+async fn a_name_that_differs_only_by_case_from_a_stored_or_configured_one_buys_nothing() {
+    let (seller, deployment, config) = for_any_tenant().await;
+    let other = "[[principals]]\nid = \"other\"\ntenant = \"globex\"\nrole = \"buyer\"\n";
+    deployment.write("adcp-ledger.toml", config + other);
+    let serve = deployment.serve("api").await;
+    let api = serve.api().await;
+    for (tenant, status) in [("acme", 201), ("Acme", 403), ("acme", 200), ("GLOBEX", 403)] {
+        assert_eq!(buy_as(&api, tenant).await, status, "{tenant}");
+    }
+    assert_eq!(seller.purchases("sync-1"), 1);
+}
+
+#[tokio::test]
 async fn the_configuration_cannot_name_a_tenant_that_is_unlisted_or_differs_only_by_case() {
     let deployment = Deployment::blank();
     for (listed, says) in [("globex", "\"acme\" is not among `tenants`"), ("Acme", "only by case")] {
