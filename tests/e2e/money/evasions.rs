@@ -143,3 +143,24 @@ async fn a_negative_huge_missing_or_foreign_amount_evades_nothing() {
     }
     assert_eq!((used(&world).await, world.sandbox.totals().writes), (usd(0), 0));
 }
+
+#[tokio::test]
+async fn a_new_proposal_cannot_pass_as_an_amendment_that_adds_nothing() {
+    let world = limited(Setup::default(), daily(1000)).await;
+    let buy = buy(&world, "sync-1", 400).await;
+    let accept = |proposal: &str, amount: u32| {
+        let mut request = samples::request(Release::V3_2.tool("accept_proposal").unwrap());
+        (request["proposal_id"], request["total_budget"]) =
+            (proposal.into(), total(amount)["total_budget"].take());
+        let mut new = NewOperation::new(SELLER, "amendment", request);
+        (new.tool, new.media_buy_id) = (Some("accept_proposal".into()), Some(buy.clone()));
+        new
+    };
+    assert_eq!(
+        complete(&world, "true", accept(&format!("amend:{buy}"), 450)).await.commitment,
+        Some(usd(50))
+    );
+    world.send("false", accept("something-new", 450)).await;
+    assert_eq!(used(&world).await, usd(900), "{}", world.story("false").await);
+    refused(&world, "again", accept("something-else", 450)).await;
+}

@@ -29,6 +29,10 @@ pub struct Commitment {
     /// How a change to a budget stands to the buy, as that was last read.
     #[serde(skip_serializing_if = "Option::is_none")]
     rise: Option<Rise>,
+    /// Whether it accepts a proposal as a change. Only its caller says that the proposal is no new purchase,
+    /// so its whole total is asked for until the seller has confirmed the buy.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_amendment: bool,
     /// What the seller confirmed, if that is not what was asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     confirmed: Option<Money>,
@@ -91,7 +95,13 @@ impl Commitment {
         let rise = Self::moves_budget(request).then(|| {
             if is_comparable { Rise::of(request, buy) } else { Rise::of(request, &Budget::default()) }
         });
-        Self { asked: rise.map_or(Some(Decimal::ZERO), |it| it.by), currency, rise, ..Self::default() }
+        let is_amendment = request.get("proposal_id").is_some();
+        let asked = match rise {
+            _ if is_amendment => stated_total(request),
+            Some(rise) => rise.by,
+            None => Some(Decimal::ZERO),
+        };
+        Self { asked, currency, rise, is_amendment, ..Self::default() }
     }
 
     /// Of a write that is neither. One that AdCP says may cost something states no price.
@@ -135,12 +145,16 @@ impl Commitment {
 
     /// The buy's budget that a change adds to. For a purchase it is zero.
     pub fn on_top_of(&self) -> Decimal {
-        self.rise.map_or(Decimal::ZERO, |rise| rise.from)
+        self.proven_rise().map_or(Decimal::ZERO, |rise| rise.from)
+    }
+
+    fn proven_rise(&self) -> Option<Rise> {
+        self.rise.filter(|_| !self.is_amendment)
     }
 
     /// What it adds as its buy stood when last read, unless that is unknown.
     pub fn adds(&self) -> Option<Money> {
-        let amount = self.rise.map_or(self.asked, |rise| rise.by).filter(|_| !self.is_open_ended);
+        let amount = self.proven_rise().map_or(self.asked, |rise| rise.by).filter(|_| !self.is_open_ended);
         Some(Money::new(amount?, self.currency?))
     }
 
