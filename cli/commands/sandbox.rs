@@ -66,6 +66,12 @@ impl Sandbox {
         members.entry("listen").or_insert(DEFAULT_ADDRESS.into());
         members.extend(self.listen.map(|address| ("listen".into(), address.to_string().into())));
         members.extend(self.token.map(|token| ("token".into(), token.into())));
+        if members.get("dialect").is_some_and(|dialect| dialect == "prebid")
+            && let Value::Object(mut preset) = serde_json::to_value(SellerOptions::prebid())?
+        {
+            preset.extend(members);
+            members = preset;
+        }
         serde_json::from_value(members.into())
     }
 }

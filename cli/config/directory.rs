@@ -127,6 +127,7 @@ impl Config {
         seller.currency = entry.currency;
         seller.callbacks = entry.callbacks.unwrap_or_default();
         seller.jwks_url = entry.jwks_url.as_ref().map(url).transpose()?;
+        seller.publishers = entry.publishers.iter().map(url).collect::<Result<_, _>>()?;
         seller.serializes_terminal_writes = entry.serializes_terminal_writes;
         seller.trust_replay = entry.trust_replay;
         seller.poll_interval = entry.poll_interval.map_or(seller.poll_interval, |it| it.0);

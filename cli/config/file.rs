@@ -115,6 +115,8 @@ pub struct Seller {
     pub callbacks: Option<Callbacks>,
     pub jwks_url: Option<Spanned<String>>,
     #[serde(default)]
+    pub publishers: Vec<Spanned<String>>,
+    #[serde(default)]
     pub serializes_terminal_writes: bool,
     #[serde(default)]
     pub trust_replay: bool,

@@ -68,6 +68,26 @@ impl Capabilities {
         }
     }
 
+    /// What AdCP requires a seller that calls back to declare, and this one does not. Sellers built on
+    /// the official SDKs leave these out, so they are reported and not enforced.
+    pub fn onboarding_faults(&self) -> Vec<&'static str> {
+        let signs = self.webhook_signing["supported"] == true;
+        let algorithms = &self.webhook_signing["algorithms"];
+        let faults = [
+            (!signs, "webhook_signing.supported is not true"),
+            (signs && !self.identity["brand_json_url"].is_string(), "identity.brand_json_url is missing"),
+            (
+                signs && !self.identity["key_origins"]["webhook_signing"].is_string(),
+                "identity.key_origins.webhook_signing is missing",
+            ),
+            (
+                strings(algorithms).any(|name| !["ed25519", "ecdsa-p256-sha256"].contains(&name)),
+                "webhook_signing.algorithms names one that AdCP does not allow",
+            ),
+        ];
+        faults.into_iter().filter_map(|(is_broken, fault)| is_broken.then_some(fault)).collect()
+    }
+
     pub(crate) fn verifies_signatures(&self) -> bool {
         self.request_signing["supported"] == true
     }

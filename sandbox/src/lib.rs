@@ -31,8 +31,8 @@ mod sink;
 pub use adcp_ledger_postgres::{Postgres, PostgresBuilder, PostgresError};
 pub use proxy::Proxy;
 pub use seller::{
-    A2aVersion, Behaviour, BuyAudit, Callback, Delivery, DeliveryDefault, OAuth, OrderAudit, Outcome,
-    PollTool, Replay, Seller, SellerError, SellerOptions, Totals,
+    A2aVersion, Behaviour, BuyAudit, Callback, Delivery, DeliveryDefault, Dialect, OAuth, OrderAudit,
+    Outcome, PollTool, Replay, Seller, SellerError, SellerOptions, Totals,
 };
 pub use sink::{Received, Sink};
 

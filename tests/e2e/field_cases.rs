@@ -245,10 +245,15 @@ async fn case_15_a_callback_without_an_operation_id_counts_under_the_bound_task(
 }
 
 #[tokio::test]
-async fn case_16_a_seller_like_prebids_works_by_configuration_and_discovery() {
+async fn case_16_a_seller_with_shared_secrets_and_its_own_header_works_by_configuration_and_discovery() {
     for mode in [Callbacks::Hmac, Callbacks::Bearer] {
-        let setup =
-            Setup::default().sandbox(|seller| *seller = SellerOptions::prebid()).seller(move |seller| {
+        let setup = Setup::default()
+            .sandbox(|seller| {
+                (seller.releases, seller.auth_header) = (vec![Release::V3_1], AuthHeader::XAdcpAuth);
+                (seller.poll_tool, seller.event_stream, seller.signed_callbacks) =
+                    (PollTool::GetTask, true, false);
+            })
+            .seller(move |seller| {
                 (seller.endpoint.release, seller.endpoint.auth_header, seller.callbacks) =
                     (Release::V3_1, AuthHeader::XAdcpAuth, mode);
             });

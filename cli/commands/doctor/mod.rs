@@ -1,5 +1,6 @@
 //! `doctor`: every check, each failure with its remedy. Sellers are only read from.
 
+mod books;
 mod seller;
 
 use std::time::Duration;
@@ -157,12 +158,12 @@ impl Report<'_> {
                     Health::Failure => out.paint(Style::Red, "FAIL"),
                 };
                 out.line(format_args!(
-                    "  {mark}  {:13}  {}",
+                    "  {mark}  {:14}  {}",
                     finding.check,
                     out.paint(Style::Plain, &finding.detail)
                 ))?;
-                if let Some(remedy) = &finding.remedy {
-                    out.line(format_args!("{:23}{}", "", out.paint(Style::Cyan, remedy)))?;
+                for remedy in finding.remedy.iter().flat_map(|remedy| remedy.lines()) {
+                    out.line(format_args!("{:24}{}", "", out.paint(Style::Cyan, remedy)))?;
                 }
             }
             out.line("")?;

@@ -88,6 +88,8 @@ pub struct Seller {
     pub callbacks: Callbacks,
     /// Where its callback keys are, if they are not to be discovered.
     pub jwks_url: Option<Url>,
+    /// The publishers whose `adagents.json` may pin those keys. Empty means the ones that it declares.
+    pub publishers: Vec<Url>,
     /// Whether its terminal A2A pushes can be taken at their word.
     pub serializes_terminal_writes: bool,
     /// The first wait for a poll or readback.
@@ -122,6 +124,7 @@ impl Seller {
             accounts: None,
             callbacks: Callbacks::default(),
             jwks_url: None,
+            publishers: Vec::new(),
             serializes_terminal_writes: false,
             poll_interval: Duration::from_secs(30),
             resend_window: None,

@@ -92,7 +92,8 @@ impl Connection {
     fn new(tenant: &str, seller: &Arc<Seller>, traffic: Arc<Traffic>) -> Self {
         Self {
             client: Client::new(seller.endpoint.clone()),
-            keys: KeyDirectory::new(seller.endpoint.url.clone(), seller.jwks_url.clone()),
+            keys: KeyDirectory::new(seller.endpoint.url.clone(), seller.jwks_url.clone())
+                .with_publishers(seller.publishers.clone()),
             slots: Arc::new(Semaphore::new(seller.concurrency.clamp(1, 10_000))),
             queue: Arc::new(Semaphore::new(1024)),
             scans: Scans::default(),
@@ -106,8 +107,8 @@ impl Connection {
     fn serves(&self, seller: &Arc<Seller>) -> bool {
         let ours = &self.made_for;
         Arc::ptr_eq(ours, seller)
-            || (&ours.endpoint, &ours.jwks_url, ours.concurrency)
-                == (&seller.endpoint, &seller.jwks_url, seller.concurrency)
+            || (&ours.endpoint, &ours.jwks_url, &ours.publishers, ours.concurrency)
+                == (&seller.endpoint, &seller.jwks_url, &seller.publishers, seller.concurrency)
     }
 }
 
@@ -143,8 +144,7 @@ impl Peer {
     }
 
     /// Where the seller says that its keys are described.
-    pub(crate) async fn identity(&self) -> Result<serde_json::Value, String> {
-        let capabilities = self.connection.client.prepare().await.map_err(|failure| failure.to_string())?;
-        Ok(capabilities.identity.clone())
+    pub(crate) async fn identity(&self) -> Result<Arc<adcp_ledger_protocol::Capabilities>, String> {
+        self.connection.client.prepare().await.map_err(|failure| failure.to_string())
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use url::Url;
 
@@ -14,11 +14,15 @@ use super::{
     KeyFetchError, KeySet,
     discovery::{Location, locate},
     parse_document,
+    pin::Pins,
     revocation::RevocationList,
     set::is_key_id,
     without_userinfo,
 };
-use crate::net::Fetcher;
+use crate::{
+    Capabilities,
+    net::{FetchError, Fetcher},
+};
 
 const MAX_JWKS_BYTES: usize = 64 << 10;
 
@@ -51,11 +55,12 @@ impl Default for Timings {
 
 /// One seller's keys, fetched when needed and by one caller at a time.
 ///
-/// Each method takes `identity`, which yields that member of the seller's capabilities, or null. It is
+/// Each method takes a function that yields the seller's capabilities. It is
 /// called only when the keys have to be discovered.
 pub struct KeyDirectory {
     agent_url: Url,
     jwks_url: Option<Url>,
+    publishers: Vec<Url>,
     fetcher: Fetcher,
     timings: Timings,
     held: RwLock<Option<Arc<Held>>>,
@@ -88,10 +93,16 @@ impl KeyDirectory {
             fetcher: Fetcher::new(jwks_url.as_ref().unwrap_or(&agent_url)),
             agent_url,
             jwks_url,
+            publishers: Vec::new(),
             timings: Timings::default(),
             held: RwLock::default(),
             attempts: Mutex::default(),
         }
+    }
+
+    /// The same directory, honouring the pins of these publishers in place of those that the seller declares.
+    pub fn with_publishers(self, publishers: Vec<Url>) -> Self {
+        Self { publishers, ..self }
     }
 
     /// The same directory with other timings.
@@ -103,10 +114,10 @@ impl KeyDirectory {
     ///
     /// A set that lacks the key is returned only if it was fetched after that id was first seen. Until
     /// then the key may be a fresh rotation, and the answer is an error so that the seller tries again.
-    pub async fn keys_for<F, Fut>(&self, key_id: &str, identity: F) -> Result<Arc<KeySet>, KeyFetchError>
+    pub async fn keys_for<F, Fut>(&self, key_id: &str, capabilities: F) -> Result<Arc<KeySet>, KeyFetchError>
     where
         F: FnOnce() -> Fut,
-        Fut: Future<Output = Result<Value, String>>,
+        Fut: Future<Output = Result<Arc<Capabilities>, String>>,
     {
         let arrived = Instant::now();
         let unexpired = || self.held().filter(|held| arrived <= held.expires);
@@ -127,7 +138,7 @@ impl KeyDirectory {
                 Some(_) => attempts.claim_refetch(self.timings.cooldown),
                 None => true,
             };
-        if fetch && let Err(error) = self.attempt(&mut attempts, identity).await {
+        if fetch && let Err(error) = self.attempt(&mut attempts, capabilities).await {
             tracing::warn!(%error, "a seller's keys could not be refreshed");
         }
 
@@ -147,12 +158,12 @@ impl KeyDirectory {
     }
 
     /// Follows the whole chain now, whatever is held. The error names the link that failed.
-    pub async fn refresh<F, Fut>(&self, identity: F) -> Result<Arc<KeySet>, KeyFetchError>
+    pub async fn refresh<F, Fut>(&self, capabilities: F) -> Result<Arc<KeySet>, KeyFetchError>
     where
         F: FnOnce() -> Fut,
-        Fut: Future<Output = Result<Value, String>>,
+        Fut: Future<Output = Result<Arc<Capabilities>, String>>,
     {
-        self.attempt(&mut *self.attempts.lock().await, identity).await
+        self.attempt(&mut *self.attempts.lock().await, capabilities).await
     }
 
     fn held(&self) -> Option<Arc<Held>> {
@@ -162,10 +173,10 @@ impl KeyDirectory {
     async fn attempt<Fut>(
         &self,
         attempts: &mut Attempts,
-        identity: impl FnOnce() -> Fut,
+        capabilities: impl FnOnce() -> Fut,
     ) -> Result<Arc<KeySet>, KeyFetchError>
     where
-        Fut: Future<Output = Result<Value, String>>,
+        Fut: Future<Output = Result<Arc<Capabilities>, String>>,
     {
         // A caller that hangs up drops this future. That counts as a failure, or hanging up would be a
         // way to make us fetch without limit.
@@ -175,19 +186,19 @@ impl KeyDirectory {
             attempts.first_seen.retain(|_, seen| *seen > held.fetched);
         }
         // Boxed so that the future of every callback does not carry the room for a fetch.
-        let outcome = Box::pin(self.reload(identity)).await;
+        let outcome = Box::pin(self.reload(capabilities)).await;
         attempts.failure = outcome.as_ref().err().map(|error| (Instant::now(), error.clone()));
         outcome
     }
 
     /// Fetches the keys and the revocation list. If one fails, the other still takes effect.
-    async fn reload<Fut>(&self, identity: impl FnOnce() -> Fut) -> Result<Arc<KeySet>, KeyFetchError>
+    async fn reload<Fut>(&self, capabilities: impl FnOnce() -> Fut) -> Result<Arc<KeySet>, KeyFetchError>
     where
-        Fut: Future<Output = Result<Value, String>>,
+        Fut: Future<Output = Result<Arc<Capabilities>, String>>,
     {
         let (began, previous) = (Instant::now(), self.held());
         let mut failure = None;
-        let (keys, issuer, fetched, mut expires) = match (self.fetch_keys(identity).await, &previous) {
+        let (keys, issuer, fetched, mut expires) = match (self.fetch_keys(capabilities).await, &previous) {
             (Ok((keys, issuer)), _) => (keys, issuer, began, began + self.timings.keys),
             (Err(error), Some(held)) if began <= held.expires => {
                 failure = Some(error);
@@ -225,24 +236,37 @@ impl KeyDirectory {
     }
 
     /// The published keys, and the origin of their revocation list.
-    async fn fetch_keys<Fut>(&self, identity: impl FnOnce() -> Fut) -> Result<(KeySet, Url), KeyFetchError>
+    async fn fetch_keys<Fut>(
+        &self,
+        capabilities: impl FnOnce() -> Fut,
+    ) -> Result<(KeySet, Url), KeyFetchError>
     where
-        Fut: Future<Output = Result<Value, String>>,
+        Fut: Future<Output = Result<Arc<Capabilities>, String>>,
     {
         const JWKS: &str = "the JWKS";
+        let declared = match &self.jwks_url {
+            Some(_) => None,
+            None => Some(
+                capabilities()
+                    .await
+                    .map_err(|error| KeyFetchError::at("capabilities", &self.agent_url, error))?,
+            ),
+        };
+        let declared = declared.as_ref().map_or(&Value::Null, |declared| &declared.response);
+        let known = self.held().map(|held| held.keys.pins.clone()).unwrap_or_default();
+        let pins = Pins::fetch(&self.agent_url, &self.publishers, declared, &known).await?;
+        let is_pinned = !pins.keys.is_empty();
         let Location { jwks, issuer } = match &self.jwks_url {
             Some(url) => Location { jwks: url.clone(), issuer: url.clone() },
-            None => {
-                let identity = identity()
-                    .await
-                    .map_err(|error| KeyFetchError::at("capabilities", &self.agent_url, error))?;
-                locate(&self.fetcher, &self.agent_url, &identity).await?
-            }
+            None => locate(&self.fetcher, &self.agent_url, &declared["identity"], is_pinned).await?,
         };
-        let bytes = self.fetcher.get(&jwks, MAX_JWKS_BYTES).await;
-        let bytes = bytes.map_err(|error| KeyFetchError::at(JWKS, &jwks, error))?;
-        let keys = KeySet::from_jwks(without_userinfo(&jwks).as_str(), &parse_document(JWKS, &jwks, &bytes)?);
-        Ok((keys.map_err(|error| KeyFetchError::at(JWKS, &jwks, error))?, issuer))
+        let document = match self.fetcher.get(&jwks, MAX_JWKS_BYTES).await {
+            Ok(bytes) => parse_document(JWKS, &jwks, &bytes)?,
+            Err(FetchError::NotFound) if is_pinned => json!({"keys": []}),
+            Err(error) => return Err(KeyFetchError::at(JWKS, &jwks, error)),
+        };
+        let keys = KeySet::from_jwks(without_userinfo(&jwks).as_str(), &document);
+        Ok((keys.map_err(|error| KeyFetchError::at(JWKS, &jwks, error))?.with_pins(pins), issuer))
     }
 }
 

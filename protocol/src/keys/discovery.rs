@@ -28,12 +28,25 @@ struct Brand {
     document: Value,
 }
 
-/// Follows the chain from `identity`, which is that member of the seller's capabilities.
+/// Follows the chain from `identity`, which is that member of the seller's capabilities. Pinned keys
+/// need not be where it says that its own are.
 pub(super) async fn locate(
     fetcher: &Fetcher,
     agent: &Url,
     identity: &Value,
+    is_pinned: bool,
 ) -> Result<Location, KeyFetchError> {
+    let origin_of = |purpose: &str| {
+        let declared = identity["key_origins"][purpose].as_str()?;
+        Some(if declared.contains("://") { parse_url(declared) } else { host_url(declared) })
+    };
+    let origin = |purpose| origin_of(purpose).flatten().map(|url| url.origin());
+    if origin("governance_signing").is_some_and(|own| {
+        ["request_signing", "webhook_signing"].iter().any(|it| origin(it) == Some(own.clone()))
+    }) {
+        let problem = "identity.key_origins.governance_signing must be an origin of its own, and is shared";
+        return Err(KeyFetchError::at("capabilities", agent, problem));
+    }
     let brand = match &identity["brand_json_url"] {
         Value::Null => derived_brand(fetcher, agent).await?,
         declared => Some(declared_brand(fetcher, agent, declared).await?),
@@ -43,13 +56,12 @@ pub(super) async fn locate(
         // The operator named this origin, and the seller points to no other.
         None => Location { jwks: well_known(agent, "jwks.json"), issuer: agent.clone() },
     };
-    if let Some(declared) = identity["key_origins"]["webhook_signing"].as_str() {
-        let origin = if declared.contains("://") { parse_url(declared) } else { host_url(declared) };
-        if origin.as_ref().map(host) != Some(host(&location.jwks)) {
-            let problem =
-                "not on the host that the capabilities name in identity.key_origins.webhook_signing";
-            return Err(KeyFetchError::at("the JWKS", &location.jwks, problem));
-        }
+    if !is_pinned
+        && origin_of("webhook_signing")
+            .is_some_and(|origin| origin.as_ref().map(host) != Some(host(&location.jwks)))
+    {
+        let problem = "not on the host that the capabilities name in identity.key_origins.webhook_signing";
+        return Err(KeyFetchError::at("the JWKS", &location.jwks, problem));
     }
     Ok(location)
 }
@@ -160,7 +172,7 @@ fn may_speak_for(agent: &Url, brand_url: &Url, document: &Value) -> bool {
 }
 
 /// Whether a redirect changes nothing but a leading `www`.
-fn is_www_hop(from: &Url, to: &Url) -> bool {
+pub(super) fn is_www_hop(from: &Url, to: &Url) -> bool {
     let adds_www = |bare, www| host(www).strip_prefix("www.") == Some(host(bare));
     (adds_www(from, to) || adds_www(to, from))
         && (from.scheme(), from.port(), from.path()) == (to.scheme(), to.port(), to.path())
@@ -171,7 +183,7 @@ fn parse_url(text: &str) -> Option<Url> {
 }
 
 /// The HTTPS origin of a bare host name.
-fn host_url(name: &str) -> Option<Url> {
+pub(super) fn host_url(name: &str) -> Option<Url> {
     parse_url(&format!("https://{}", url::Host::parse(name).ok()?))
 }
 

@@ -1,10 +1,12 @@
 //! A seller's public keys: where they are, which are current and which are revoked.
 //!
 //! The chain runs from the seller's capabilities to its `brand.json`, the entry there for its agent, the
-//! JWKS and the revocation list. [`KeyDirectory`] follows it and keeps the result.
+//! JWKS and the revocation list. A publisher's `adagents.json` may pin the keys.
+//! [`KeyDirectory`] follows it and keeps the result.
 
 mod directory;
 mod discovery;
+mod pin;
 mod revocation;
 mod set;
 

@@ -8,9 +8,10 @@ use std::{
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, ED25519, ParsedPublicKey};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
+use url::Url;
 
-use super::{KeyFetchError, items};
+use super::{KeyFetchError, items, pin::Pins};
 use crate::{
     signing::{MAX_KEY_ID_BYTES, base::Algorithm},
     webhook::Refusal,
@@ -21,16 +22,20 @@ use crate::{
 pub struct KeySet {
     location: String,
     /// `None` is a key that is published but can verify nothing.
+    published: Arc<BTreeMap<String, Option<PublicKey>>>,
+    /// Those that may sign a callback: the published ones, unless publishers pin others.
     keys: Arc<BTreeMap<String, Option<PublicKey>>>,
+    pub(super) pins: Arc<Pins>,
     revoked: BTreeSet<String>,
     stale_after: Option<Timestamp>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct PublicKey {
     key: ParsedPublicKey,
     pub(super) algorithm: Algorithm,
     signs_callbacks: bool,
+    revoked_at: Option<Timestamp>,
 }
 
 impl KeySet {
@@ -48,7 +53,51 @@ impl KeySet {
                 keys.insert(key_id.to_owned(), None);
             }
         }
-        Ok(Self { location: location.into(), keys: keys.into(), revoked: BTreeSet::new(), stale_after: None })
+        let published = Arc::new(keys);
+        Ok(Self {
+            location: location.into(),
+            keys: published.clone(),
+            published,
+            pins: Arc::default(),
+            revoked: BTreeSet::new(),
+            stale_after: None,
+        })
+    }
+
+    /// A pin gives the key itself, or else only the id of a published one. It need not say what the key is for.
+    pub(super) fn with_pins(mut self, pins: Pins) -> Self {
+        if let Some(allowed) = pins.allowed() {
+            let mut keys = BTreeMap::new();
+            for key_id in allowed.iter().filter_map(|jwk| jwk["kid"].as_str()).filter(|it| is_key_id(it)) {
+                let entries = allowed.iter().filter(|jwk| jwk["kid"] == key_id);
+                let key =
+                    match entries.clone().find_map(|jwk| jwk.as_object().filter(|it| it.contains_key("x"))) {
+                        Some(pinned) => {
+                            let mut jwk =
+                                json!({"use": "sig", "key_ops": ["verify"], "adcp_use": "request-signing"});
+                            pinned.iter().for_each(|(name, value)| jwk[name] = value.clone());
+                            PublicKey::from_jwk(&jwk)
+                        }
+                        None => self.published.get(key_id).cloned().flatten(),
+                    };
+                // A time that cannot be read still says that the key is revoked.
+                let times = entries.filter_map(|jwk| jwk["revoked_at"].as_str());
+                let revoked_at = times.map(|at| at.parse().unwrap_or(Timestamp::MIN)).min();
+                keys.insert(key_id.to_owned(), key.map(|key| PublicKey { revoked_at, ..key }));
+            }
+            self.keys = keys.into();
+        }
+        Self { pins: pins.into(), ..self }
+    }
+
+    /// Each `adagents.json` that pins this seller's keys.
+    pub fn pinned_by(&self) -> impl Iterator<Item = &Url> {
+        self.pins.keys.keys()
+    }
+
+    /// Why the files of some publishers that the seller declares were not read.
+    pub fn unread_pins(&self) -> &[KeyFetchError] {
+        &self.pins.unread
     }
 
     /// The same keys under a revocation list, which vouches for none of them after `stale_after`.
@@ -68,7 +117,8 @@ impl KeySet {
 
     /// Whether a callback correctly signed with this key would be accepted at `now`, and if not, why.
     pub fn check(&self, key_id: &str, now: Timestamp) -> Result<(), Refusal> {
-        let algorithm = self.key(key_id).map_or(Algorithm::Ed25519, |key| key.algorithm);
+        let algorithm =
+            self.keys.get(key_id).and_then(Option::as_ref).map_or(Algorithm::Ed25519, |key| key.algorithm);
         self.callback_key(key_id, algorithm, now).map(drop)
     }
 
@@ -81,7 +131,7 @@ impl KeySet {
         let published = self.keys.get(key_id).ok_or(Refusal::KeyUnknown)?.as_ref();
         let key = published.filter(|key| key.signs_callbacks && key.algorithm == algorithm);
         let key = key.ok_or(Refusal::KeyPurposeInvalid)?;
-        if self.revoked.contains(key_id) {
+        if self.revoked.contains(key_id) || key.revoked_at.is_some_and(|at| at <= now) {
             return Err(Refusal::KeyRevoked);
         }
         if self.stale_after.is_some_and(|stale_after| now > stale_after) {
@@ -96,7 +146,7 @@ impl KeySet {
 
     /// A signing key of any AdCP purpose, revoked or not.
     pub(super) fn key(&self, key_id: &str) -> Option<&PublicKey> {
-        self.keys.get(key_id)?.as_ref()
+        self.keys.get(key_id).or(self.published.get(key_id))?.as_ref()
     }
 }
 
@@ -123,7 +173,7 @@ impl PublicKey {
             && items(&jwk["key_ops"]).iter().any(|operation| operation == "verify")
             && jwk.get("alg").is_none_or(|name| name == algorithm.jose_name());
         let signs_callbacks = matches!(jwk["adcp_use"].as_str(), Some("request-signing" | "webhook-signing"));
-        verifies.then_some(Self { key: key.ok()?, algorithm, signs_callbacks })
+        verifies.then_some(Self { key: key.ok()?, algorithm, signs_callbacks, revoked_at: None })
     }
 
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
@@ -133,8 +183,6 @@ impl PublicKey {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::signing::SigningKey;
 

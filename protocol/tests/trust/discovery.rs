@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    site::{BRAND, JWKS, Page, REVOCATIONS, Site, no_identity},
+    site::{BRAND, JWKS, Page, REVOCATIONS, Site, declaring, no_identity},
     support::{ed25519_key, judge, jwks, p256_key},
 };
 
 async fn location(site: &Site, identity: Value) -> Result<String, String> {
-    let keys = site.directory(Timings::default()).refresh(|| async { Ok(identity) }).await;
+    let keys = site.directory(Timings::default()).refresh(|| declaring(identity)).await;
     keys.map(|keys| keys.location().to_owned()).map_err(|error| error.to_string())
 }
 
@@ -29,7 +29,7 @@ async fn keys_are_found_through_the_declared_brand_json() {
     let identity =
         json!({"brand_json_url": site.url("/brand"), "key_origins": {"webhook_signing": site.url("/")}});
 
-    let keys = site.directory(Timings::default()).keys_for("k1", || async { Ok(identity) }).await.unwrap();
+    let keys = site.directory(Timings::default()).keys_for("k1", || declaring(identity)).await.unwrap();
     assert_eq!(keys.location(), site.url("/keys").as_str());
     assert_eq!(judge(&key, &keys, Timestamp::now()), Ok(()));
 }

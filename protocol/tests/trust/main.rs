@@ -4,6 +4,7 @@ mod callback_vectors;
 mod callbacks;
 mod discovery;
 mod guard;
+mod pins;
 mod request_signing;
 mod revocation;
 mod rotation;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use adcp_ledger_protocol::{
+    Capabilities,
     keys::{KeyDirectory, Timings},
     signing::SigningKey,
 };
@@ -90,8 +91,13 @@ impl Site {
 }
 
 /// The capabilities of a seller that declares no identity.
-pub async fn no_identity() -> Result<Value, String> {
-    Ok(Value::Null)
+pub async fn no_identity() -> Result<Arc<Capabilities>, String> {
+    declaring(Value::Null).await
+}
+
+/// The capabilities of a seller that declares this identity.
+pub async fn declaring(identity: Value) -> Result<Arc<Capabilities>, String> {
+    Ok(Capabilities::parse(&serde_json::json!({"identity": identity})).into())
 }
 
 fn respond(page: Option<Page>) -> Response {

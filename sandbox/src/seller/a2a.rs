@@ -83,6 +83,9 @@ pub(super) async fn card(State(seller): State<Arc<Shared>>, headers: HeaderMap) 
             card["capabilities"]["extensions"] = json!([{"uri": EXTENSION, "required": true}]);
         }
     }
+    if options.is_prebid() {
+        card["supportedInterfaces"] = json!([{"url": url, "protocolVersion": "1.0"}]);
+    }
     Json(card)
 }
 
@@ -99,6 +102,7 @@ pub(super) async fn post(State(seller): State<Arc<Shared>>, headers: HeaderMap, 
         Ok(Said::Http(response)) => return response,
         Ok(Said::Task(task)) => Ok(task),
         Ok(Said::Response(response, is_error)) => Ok(version.passing_task(response, is_error, context_id)),
+        Ok(Said::NoSuchTool) if seller.options.is_prebid() => Err((rpc::METHOD_NOT_FOUND, "Unknown skill")),
         Ok(Said::NoSuchTool) => Err((INVALID_PARAMS, "Unknown skill")),
         Err(refusal) => Err(refusal),
     };
@@ -150,7 +154,11 @@ impl Exchange<'_> {
         } else {
             book.tasks[task].set(Answer::Bare(TaskStatus::Canceled));
         }
-        Ok(Said::Task(book.native_task(task, Some(self.version), &self.seller.options)))
+        let mut task = book.native_task(task, Some(self.version), &self.seller.options);
+        if self.seller.options.is_prebid() {
+            book.show_task_as_prebid(&mut task);
+        }
+        Ok(Said::Task(task))
     }
 
     async fn message(&self, params: Params<'_>) -> Result<Said, Refusal> {

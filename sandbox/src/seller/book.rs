@@ -136,6 +136,8 @@ pub(super) struct Book {
     pub(super) tasks: Vec<Task>,
     pub(super) buys: Vec<Buy>,
     pub(super) creatives: HashMap<(usize, String), [u8; 32]>,
+    /// Where a seller in Prebid's dialect pushes the outcome of each order that came over A2A.
+    pub(super) push_routes: HashMap<usize, Value>,
     pub(super) sessions: HashSet<String>,
     pub(super) totals: Totals,
     pub(super) currency: String,

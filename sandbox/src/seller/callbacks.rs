@@ -23,9 +23,9 @@ pub struct Callback {
     pub url: String,
     /// What it says.
     pub body: Value,
-    order: usize,
+    pub(super) order: usize,
     /// The registration's `authentication`, or null.
-    authentication: Value,
+    pub(super) authentication: Value,
     /// For a native push, its version and the registration's `token`.
     native: Option<(A2aVersion, Value)>,
     pub(super) missigned: bool,
@@ -145,8 +145,15 @@ impl Shared {
     /// One attempt, recorded in the audit.
     pub(super) async fn send(&self, callback: &Callback) -> Result<u16, SellerError> {
         let _turn = self.deliveries.acquire().await;
-        let mut body = serde_json::to_vec(&callback.body).expect("a JSON value serializes");
-        let headers = self.headers(callback, &body)?;
+        let mut reworded = self.options.is_prebid().then(|| callback.clone());
+        let (headers, mut body) = match &mut reworded {
+            Some(callback) => self.word_as_prebid(callback)?,
+            None => {
+                let body = serde_json::to_vec(&callback.body).expect("a JSON value serializes");
+                (self.headers(callback, &body)?, body)
+            }
+        };
+        let callback = reworded.as_ref().unwrap_or(callback);
         if callback.missigned {
             body.push(b'\n');
         }

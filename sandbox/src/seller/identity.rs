@@ -109,7 +109,7 @@ pub(super) fn unauthorized() -> Response {
 
 pub(super) async fn jwks(State(seller): State<Arc<Shared>>) -> Json<Value> {
     seller.book().totals.key_fetches += 1;
-    Json(lock(&seller.identity).jwks())
+    Json(if seller.options.is_prebid() { json!({"keys": []}) } else { lock(&seller.identity).jwks() })
 }
 
 pub(super) async fn brand(headers: HeaderMap) -> Json<Value> {

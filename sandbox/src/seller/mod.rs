@@ -15,6 +15,7 @@ mod identity;
 mod mcp;
 mod native;
 mod options;
+mod prebid;
 mod reads;
 mod routes;
 mod rpc;
@@ -42,7 +43,7 @@ pub use self::{
     audit::{BuyAudit, Delivery, OrderAudit, Totals},
     behaviour::Behaviour,
     callbacks::Callback,
-    options::{A2aVersion, DeliveryDefault, OAuth, PollTool, Replay, SellerOptions},
+    options::{A2aVersion, DeliveryDefault, Dialect, OAuth, PollTool, Replay, SellerOptions},
     tasks::Outcome,
 };
 use self::{book::Book, identity::Identity};
@@ -146,7 +147,7 @@ impl Seller {
 
     /// The URL for MCP.
     pub fn mcp_url(&self) -> String {
-        format!("{}/mcp", self.url())
+        format!("{}/mcp{}", self.url(), if self.shared.options.is_prebid() { "/" } else { "" })
     }
 
     /// The URL of its keys.

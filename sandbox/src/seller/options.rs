@@ -23,6 +23,8 @@ pub struct SellerOptions {
     pub auth_header: AuthHeader,
     /// Takes only tokens from `/oauth/token`, which issues them to this client.
     pub oauth: Option<OAuth>,
+    /// Whose way of speaking to follow. [`prebid`](Self::prebid) also sets the other options to match.
+    pub dialect: Dialect,
     /// The AdCP releases served. Default: all.
     pub releases: Vec<Release>,
     /// The behaviour of a request that names none.
@@ -93,6 +95,16 @@ pub struct OAuth {
     pub expires_in: u32,
 }
 
+/// A way of speaking AdCP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dialect {
+    /// As the specification has it.
+    Standard,
+    /// As Prebid's sales agent 2.0.0 does.
+    Prebid,
+}
+
 /// What a seller declares about idempotent replay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -161,6 +173,7 @@ impl Default for SellerOptions {
             token: DEFAULT_TOKEN.into(),
             auth_header: AuthHeader::Authorization,
             oauth: None,
+            dialect: Dialect::Standard,
             releases: Release::ALL.into(),
             behaviour: Behaviour::Sync,
             delay_ms: 100,
@@ -194,20 +207,6 @@ impl Default for SellerOptions {
 }
 
 impl SellerOptions {
-    /// A seller like Prebid's sales agent: AdCP 3.1, `x-adcp-auth`, `get_task`, and three tries at an
-    /// HMAC or Bearer callback.
-    pub fn prebid() -> Self {
-        Self {
-            auth_header: AuthHeader::XAdcpAuth,
-            releases: vec![Release::V3_1],
-            poll_tool: PollTool::GetTask,
-            event_stream: true,
-            signed_callbacks: false,
-            callback_attempts: 3,
-            ..Self::default()
-        }
-    }
-
     pub(super) fn delay(&self) -> Duration {
         Duration::from_millis(self.delay_ms)
     }

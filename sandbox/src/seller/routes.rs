@@ -14,8 +14,11 @@ use serde::Serialize;
 use super::{Shared, a2a, book::Book, control, identity, mcp};
 
 pub(super) fn router(seller: Arc<Shared>) -> Router {
-    Router::new()
-        .route("/mcp", post(mcp::post).delete(mcp::end_session))
+    let mut router = Router::new();
+    if !seller.options.is_prebid() {
+        router = router.route("/mcp", post(mcp::post).delete(mcp::end_session));
+    }
+    router
         .route("/mcp/", post(mcp::post).delete(mcp::end_session))
         .route("/", post(a2a::post))
         .route("/.well-known/agent-card.json", get(a2a::card))

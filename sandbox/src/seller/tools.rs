@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use adcp_ledger_protocol::{Release, Tool, json};
+use adcp_ledger_protocol::{Release, Tool, Version, json};
 use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -10,7 +10,7 @@ use axum::{
 use serde_json::{Value, json};
 
 use super::{
-    Shared,
+    PollTool, Shared,
     book::Native,
     effects::{error, failure},
 };
@@ -71,6 +71,13 @@ impl Shared {
     }
 
     pub(super) async fn call(self: &Arc<Self>, call: Call<'_>) -> Said {
+        match self.options.is_prebid() {
+            true => Box::pin(self.call_as_prebid(call)).await,
+            false => self.call_plainly(call).await,
+        }
+    }
+
+    pub(super) async fn call_plainly(self: &Arc<Self>, call: Call<'_>) -> Said {
         if !self.offers(call.tool) {
             return Said::NoSuchTool;
         }
@@ -88,9 +95,7 @@ impl Shared {
             "list_products" => Ok(super::reads::products(&self.options.currency)),
             "get_media_buys" => self.book().media_buys(&request, release, &self.options),
             "get_media_buy_delivery" => Ok(self.book().delivery(&request, &self.options)),
-            name if name == self.options.poll_tool.name() => {
-                self.book().poll(&request, self.options.poll_tool)
-            }
+            name if self.polls_as(name) => self.book().poll(&request, self.options.poll_tool),
             name => {
                 let Some(tool) = release.tool(name) else { return Said::NoSuchTool };
                 let mut said = self.write(tool, &request, call).await;
@@ -109,10 +114,18 @@ impl Shared {
         }
     }
 
-    /// The highest release that is not above the request's pin.
+    /// The standard poll tool also answers, unlisted, to the names that the official TypeScript client uses.
+    fn polls_as(&self, name: &str) -> bool {
+        let own = self.options.poll_tool;
+        let is_alias = [PollTool::TasksGet, PollTool::TasksSlashGet].iter().any(|alias| alias.name() == name);
+        name == own.name() || (is_alias && own == PollTool::GetTaskStatus && self.offers(own.name()))
+    }
+
+    /// The highest release that is not above the request's pin. The official TypeScript client pins a
+    /// prerelease, which is served as its release.
     fn release_for(&self, request: &Value) -> Option<Release> {
         let Some(pin) = request.get("adcp_version") else { return Some(self.newest_release()) };
-        let pin: Release = pin.as_str()?.parse().ok()?;
+        let pin = pin.as_str()?.parse::<Version>().ok()?.release;
         self.options.releases.iter().copied().filter(|release| *release <= pin).max()
     }
 

@@ -13,9 +13,9 @@ fn arrived<'a>(url: &'a str, received: &'a Received) -> Request<'a> {
 
 /// Verifies the newest callback with keys discovered afresh from the seller's capabilities.
 async fn verify(market: &Market) -> Result<Value, Refusal> {
-    let identity = market.client.prepare().await.unwrap().identity.clone();
+    let capabilities = market.client.prepare().await.unwrap();
     let directory = KeyDirectory::new(market.client.endpoint().url.clone(), None);
-    let keys = directory.refresh(|| async { Ok(identity) }).await.unwrap();
+    let keys = directory.refresh(|| async { Ok(capabilities) }).await.unwrap();
     let (url, received) = (market.inbox.url(), market.inbox.events().pop().unwrap());
     Signed::parse(&arrived(&url, &received), Timestamp::now())?.verify(&keys)?.json()
 }
@@ -68,9 +68,18 @@ async fn a_callback_is_retried_until_the_answer_is_final() {
 }
 
 #[tokio::test]
-async fn a_seller_like_prebid_calls_back_with_shared_secrets_and_polls_as_get_task() {
+async fn a_seller_that_cannot_sign_calls_back_with_shared_secrets_and_polls_as_get_task() {
     for scheme in ["HMAC-SHA256", "Bearer"] {
-        let market = Market::open(Transport::Mcp, SellerOptions::prebid()).await;
+        let market = Market::open(
+            Transport::Mcp,
+            SellerOptions {
+                releases: vec![Release::V3_1],
+                poll_tool: adcp_ledger_sandbox::PollTool::GetTask,
+                signed_callbacks: false,
+                ..SellerOptions::default()
+            },
+        )
+        .await;
         let mut request = market.staged(samples::create_media_buy("async-1"));
         request["push_notification_config"]["authentication"] =
             json!({"schemes": [scheme], "credentials": SECRET});

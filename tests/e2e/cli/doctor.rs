@@ -65,6 +65,29 @@ async fn each_sellers_fault_is_named() {
 }
 
 #[tokio::test]
+async fn a_seller_like_prebids_is_really_read_and_its_settings_are_recommended() {
+    let seller = Seller::start(SellerOptions::prebid()).await.unwrap();
+    seller.add_buys("acct-1", 2);
+    let entry = |id, url: &str| seller_entry(id, url, "mcp", &seller.token());
+    let sellers = [
+        entry("slashless", &format!("{}/mcp", seller.url())),
+        entry("plain", &seller.mcp_url()) + "accounts = [\"acct-1\"]\n",
+        entry("hmac", &seller.mcp_url()) + "callbacks = \"hmac\"\n",
+    ];
+    let deployment = Deployment::new(&sellers.concat()).await;
+    deployment
+        .run(&["doctor", "--seller", "slashless"])
+        .await
+        .exits(1)
+        .says("/mcp/ is: the trailing slash counts");
+    let ran = deployment.run(&["doctor", "--seller", "plain"]).await.exits(1);
+    let ran = ran.says("2 media buys if asked without account").says("it reports a buy's spend");
+    ran.says("tool = \"create_media_buy\"").says("needs a person").says("  callbacks = \"bearer\"");
+    deployment.run(&["doctor", "--seller", "hmac"]).await.succeeds().says("  callbacks = \"bearer\"");
+    assert_eq!(seller.totals().writes, 0);
+}
+
+#[tokio::test]
 async fn a_database_that_is_unmigrated_undurable_or_down_fails() {
     let careless = Postgres::temporary().await.unwrap();
     let mut deployment = Deployment::blank();
