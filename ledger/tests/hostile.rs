@@ -35,6 +35,7 @@ const CODES: &[&str] = &[
 
 fn policy(serializes_terminal_writes: bool) -> Policy {
     Policy {
+        credential: adcp_ledger_core::rules::machine::CredentialMark::NONE,
         lease: Duration::from_secs(30),
         timeout: Duration::from_secs(60),
         poll_interval: Duration::from_secs(30),

@@ -47,6 +47,9 @@ pub enum ErrorClass {
 }
 
 impl AdcpError {
+    /// The code that we give to a failure told in plain words, which may follow a booking.
+    pub const IN_PLAIN_WORDS: &str = "SELLER_ERROR";
+
     /// Reads an error object. One without a usable code, or over 4096 bytes, is discarded.
     pub fn parse(value: &Value) -> Option<Self> {
         let object = value.as_object()?;
@@ -98,6 +101,7 @@ impl AdcpError {
             "INTERNAL_ERROR" | "COMMITTED_RESOURCE_PURGED" => ErrorClass::HandlerRan,
             code if code.starts_with("IDEMPOTENCY_") => ErrorClass::HandlerRan,
             "SERVICE_UNAVAILABLE" | "CONFIGURATION_ERROR" | "STALE_RESPONSE" => ErrorClass::Outage,
+            Self::IN_PLAIN_WORDS => ErrorClass::Outage,
             code if code.starts_with("SIGNED_RESPONSE_") => ErrorClass::Outage,
             code if code.starts_with("AUTH_") || code == "AUTHORIZATION_REQUIRED" => {
                 ErrorClass::Unauthenticated

@@ -11,6 +11,7 @@ mod console;
 mod crashes;
 mod database_access;
 mod demo;
+mod dialects;
 mod events;
 mod evidence_matrix;
 mod examples;

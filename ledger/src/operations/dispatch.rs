@@ -12,7 +12,7 @@ use crate::{
         ids::LeaseId,
         incoming::Incoming,
         intent::governance_token,
-        machine::{Action, Begin, Input, Reason, State, Verdict},
+        machine::{Action, Begin, Input, Open, Reason, State, Verdict},
         parties::{Caller, Role},
         request,
         snapshot::Snapshot,
@@ -61,7 +61,9 @@ impl Ledger {
     ) -> Result<OperationView, Error> {
         caller.require(Role::Buyer)?;
         let mut snapshot = self.store.load_to_send(Find::id(caller, id), &caller.tenant).await?;
-        if !snapshot.op.is_settled() && (snapshot.op.holds().any() || governance_context.is_some()) {
+        let needs_a_word =
+            |open: &Open| open.holds.any() || open.barred.is_some() || governance_context.is_some();
+        if snapshot.op.open().is_some_and(needs_a_word) {
             let peer = self.gate.authorize(Visit::of(&snapshot.binding, call_to_send(&snapshot))).await?;
             let request = governance_context.map(|token| request::governed(&snapshot, token)).transpose()?;
             let (by_operator, token) =

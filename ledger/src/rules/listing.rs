@@ -28,9 +28,16 @@ pub fn standing(buy: &Value) -> Standing {
         Some("rejected") => Standing::Rejected,
         Some("canceled") if is_known_unconfirmed => Standing::Canceled,
         _ if is_known_unconfirmed => Standing::Unconfirmed,
+        Some("pending_start") if has_changed(buy) => Standing::MayBeApproved,
         Some("pending_start") | None => Standing::MayAwaitApproval,
         Some(_) => Standing::Bought,
     }
+}
+
+/// Whether a buy was written to after it was made. Making one can take several writes in the same second.
+fn has_changed(buy: &Value) -> bool {
+    let [created, updated] = ["created_at", "updated_at"].map(|name| super::media_buy::time(&buy[name]));
+    created.zip(updated).is_some_and(|(created, updated)| updated.duration_since(created).as_secs() >= 1)
 }
 
 /// The proposal that a listed buy was last agreed under.

@@ -10,7 +10,12 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use uuid::Uuid;
 
-use super::{ids::short_digest, machine::Policy, money::Currency};
+use super::{
+    ids::Digest,
+    ids::short_digest,
+    machine::{CredentialMark, Policy},
+    money::Currency,
+};
 use crate::Error;
 
 pub(crate) const NAME_RULE: &str = "must be 1 to 100 letters, digits, '-', '_', '.' or '~'";
@@ -156,6 +161,11 @@ impl Seller {
     }
 
     pub(crate) fn policy(&self, lease: Duration) -> Policy {
+        let secrets = self.endpoint.secrets().filter_map(|secret| secret.reveal().ok());
+        let fingerprint = secrets.fold(0_u32, |earlier, secret| {
+            let [a, b, c, ..] = Digest::of(&[&earlier.to_be_bytes(), secret.as_bytes()]).0;
+            u32::from_be_bytes([0, a, b, c])
+        });
         Policy {
             lease,
             timeout: self.endpoint.timeout,
@@ -165,6 +175,10 @@ impl Seller {
             pause_ttl: self.pause_ttl,
             serializes_terminal_writes: self.serializes_terminal_writes,
             trust_replay: self.trust_replay,
+            credential: CredentialMark {
+                fingerprint,
+                is_renewed: matches!(self.endpoint.credential, Credential::OAuth(_)),
+            },
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adcp_ledger_protocol::{Release, Tool, Violation, json};
+use adcp_ledger_protocol::{Tool, Version, Violation, json};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
@@ -62,8 +62,8 @@ impl NewOperation {
     fn resolve_tool(&self, seller: &Seller) -> Result<&'static Tool, Error> {
         let release = match self.request.get("adcp_version") {
             None => seller.endpoint.release,
-            Some(pin) => match pin.as_str().unwrap_or_default().parse::<Release>() {
-                Ok(pin) => pin.min(seller.endpoint.release),
+            Some(pin) => match pin.as_str().unwrap_or_default().parse::<Version>() {
+                Ok(pin) => pin.release.min(seller.endpoint.release),
                 Err(error) => return Err(Error::invalid("/request/adcp_version", error.to_string())),
             },
         };
@@ -172,7 +172,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     if let Some(members) = new.request.as_object_mut() {
         members.entry("idempotency_key").or_insert_with(|| request_key.as_str().into());
         if token.is_none() {
-            pin_version(members, tool);
+            pin_version(members, tool, seller);
         }
         if !binding.adopted {
             add_route(members, tool, &binding, &secrets, key);
@@ -208,9 +208,17 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     Ok(Frozen { snapshot, request_key_digest, grounds, recovery_key: new.recovery_key })
 }
 
-fn pin_version(request: &mut Map<String, Value>, tool: &Tool) {
+fn pin_version(request: &mut Map<String, Value>, tool: &Tool, seller: &Seller) {
     if tool.takes("adcp_version") {
-        request.insert("adcp_version".into(), tool.release().as_str().into());
+        // A prerelease matches only itself, so the request's or the seller's is kept.
+        let asked = request.get("adcp_version").and_then(|pin| pin.as_str()?.parse().ok());
+        let pins =
+            [seller.endpoint.version()].into_iter().chain(asked).filter(|pin| pin.release == tool.release());
+        let version = Version {
+            release: tool.release(),
+            prerelease: pins.filter_map(|pin| pin.prerelease).next_back(),
+        };
+        request.insert("adcp_version".into(), version.to_string().into());
     } else {
         request.remove("adcp_version");
     }

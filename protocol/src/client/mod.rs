@@ -30,6 +30,7 @@ use std::{
 
 use serde_json::Value;
 
+pub(crate) use self::redact::whole_words;
 pub use self::{
     books::{BuyPage, BuyQuery},
     deadline::Moment,

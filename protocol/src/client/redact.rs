@@ -8,6 +8,8 @@ use crate::net::FetchError;
 
 const SCANNED_BYTES: usize = 8192;
 const EXCERPT_CHARS: usize = 200;
+/// Leaves room for escapes within an AdCP error's size.
+const MESSAGE_CHARS: usize = 600;
 /// The length of the shortest idempotency key.
 const OPAQUE_CHARS: usize = 16;
 const MASK: &str = "[hidden]";
@@ -42,8 +44,8 @@ pub(super) fn excerpt(text: impl AsRef<[u8]>, secrets: &[Arc<str>]) -> String {
 }
 
 /// The start of a text, never cut inside a word: half of an echoed secret could not be found and struck.
-pub(super) fn whole_words(text: &str, max_chars: usize) -> String {
-    match text.char_indices().nth(max_chars) {
+pub(crate) fn whole_words(text: &str) -> String {
+    match text.char_indices().nth(MESSAGE_CHARS) {
         Some((end, _)) => format!("{}…", text[..end].trim_end_matches(|it: char| it.is_ascii_graphic())),
         None => text.trim().into(),
     }

@@ -3,9 +3,6 @@
 use super::{link::Link, redact};
 use crate::{AdcpError, ErrorClass, Failure, Reply, dialect::Complaint, json};
 
-/// Leaves room for escapes within an AdCP error's size.
-const MAX_WORDS_CHARS: usize = 600;
-
 impl Link {
     /// Why a call that only prepares the way brought no result.
     pub fn failure_of(&self, call: &str, reply: &Reply) -> Failure {
@@ -62,8 +59,8 @@ impl Link {
             }
             outcome => return outcome,
         };
-        let code = if is_invalid { "INVALID_REQUEST" } else { "SELLER_ERROR" };
-        let words = redact::whole_words(&words, MAX_WORDS_CHARS);
+        let code = if is_invalid { "INVALID_REQUEST" } else { AdcpError::IN_PLAIN_WORDS };
+        let words = redact::whole_words(&words);
         Ok(Reply { errors: vec![AdcpError::new(code, &words)], ..reply })
     }
 

@@ -16,7 +16,10 @@ use super::{
     reads::Wording,
     route::Route,
 };
-use crate::{Failure, Reply, dialect::Complaint};
+use crate::{
+    Failure, Reply,
+    dialect::{self, Complaint},
+};
 
 /// The names that sellers give to the polling tool, the standard one first.
 const POLL_TOOLS: [&str; 4] = ["get_task_status", "tasks/get", "tasks_get", "get_task"];
@@ -156,11 +159,8 @@ impl Link {
             if complaint.is_none() {
                 remember(Some(tool));
             }
-            if let Some(Value::Object(members)) = &mut reply.payload
-                && members.get("result").is_none_or(Value::is_null)
-                && let Some(result @ Value::Object(_)) = members.remove("response_data")
-            {
-                members.insert("result".into(), result);
+            if let Some(Value::Object(task)) = &mut reply.payload {
+                dialect::mend_task(task);
             }
             return Ok(Some((name, reply)));
         }

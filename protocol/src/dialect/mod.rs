@@ -5,8 +5,11 @@
 
 mod conform;
 mod mend;
+mod tasks;
 mod words;
 
 pub use conform::conform;
 pub use mend::{Blemish, mend};
+pub use tasks::APPROVED;
+pub(crate) use tasks::mend_task;
 pub(crate) use words::{Complaint, speaks_of_a_session};

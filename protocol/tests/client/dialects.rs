@@ -21,10 +21,10 @@ fn stream(body: String) -> Response {
 #[tokio::test]
 async fn plain_words_become_an_error_that_proves_nothing_unless_a_framework_spoke_first() {
     for (text, class) in [
-        ("The ad server is sulking", ErrorClass::Unknown),
-        ("Error executing tool buy_products: 1 validation error for Response\nid", ErrorClass::Unknown),
-        ("MCP error -32602: Output validation error: Invalid structured content", ErrorClass::Unknown),
-        ("Booked, then: Unknown tool: notify", ErrorClass::Unknown),
+        ("The ad server is sulking", ErrorClass::Outage),
+        ("Error executing tool buy_products: 1 validation error for Response\nid", ErrorClass::Outage),
+        ("MCP error -32602: Output validation error: Invalid structured content", ErrorClass::Outage),
+        ("Booked, then: Unknown tool: notify", ErrorClass::Outage),
         ("2 validation errors for call[buy_products]\nadcp_version", ErrorClass::Refused),
         (
             "Error executing tool buy_products: 1 validation error for buy_productsArguments",

@@ -202,6 +202,9 @@ fn listing(buy: &Value) -> Value {
         ])
     };
     let mut listing = object(LISTED.map(|name| (name, buy[name].clone())));
+    if buy["status"] == "pending_start" && buy["confirmed_at"].is_string() {
+        listing["updated_at"] = buy["confirmed_at"].clone();
+    }
     listing["packages"] = items(&buy["packages"]).iter().map(package).collect();
     listing
 }

@@ -43,7 +43,7 @@ impl Step<'_, Open> {
         }
         let holds = &mut self.phase.holds;
         let is_restored = by_operator && std::mem::take(&mut holds.restored);
-        if !(std::mem::take(&mut holds.dispatch) | is_restored) {
+        if !(std::mem::take(&mut holds.dispatch) | is_restored | self.phase.barred.take().is_some()) {
             return if token.is_some() { Verdict::Accepted } else { Verdict::Duplicate };
         }
         // The operator's word stands in for a replay window that no attempt of ours ever opened.

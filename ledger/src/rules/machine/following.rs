@@ -3,8 +3,8 @@
 use adcp_ledger_protocol::TaskStatus;
 
 use super::{
-    Channel, Continuation, Native, Observation, Open, Progress, Purpose, Reason, Resend, Silence, State,
-    Step, Verdict, Word, Work,
+    Channel, Continuation, Intent, Native, Observation, Open, Progress, Purpose, Reason, Resend, Silence,
+    State, Step, Verdict, Word, Work,
 };
 use crate::rules::ids::{Digest, MediaBuyId};
 
@@ -46,8 +46,9 @@ impl<P> Step<'_, P> {
 impl Step<'_, Open> {
     pub(super) fn callback(&mut self, addressed: bool, seen: &Observation) -> Verdict {
         if self.is_unaddressed(addressed, seen) {
-            // The reply that binds a task id may be on its way.
-            return self.hint(seen, Verdict::NotYet, UNADDRESSED);
+            // The reply that binds a task id may be on its way, but a callback with nothing in it is not worth a retry.
+            let is_empty = seen.word == Word::Unusable { media_buy_id: None };
+            return self.hint(seen, if is_empty { Verdict::Hint } else { Verdict::NotYet }, UNADDRESSED);
         }
         if seen.word.is_terminal() && self.is_resuming() {
             return self.aside(Verdict::NotYet, "A terminal callback came while a resume was in flight.");
@@ -82,6 +83,10 @@ impl Step<'_, Open> {
             }
             Word::Completed(commitment) => self.complete(commitment, seen),
             Word::Unconfirmed(buy) => self.await_confirmation(buy, seen),
+            Word::Approved(buy) => {
+                self.phase.approved_at.get_or_insert(self.now);
+                self.await_confirmation(buy, seen)
+            }
             Word::Ended { .. } | Word::Unusable { .. } | Word::Equivocal(_) => self.end(seen),
             Word::Open(state) => self.progress(*state, seen),
             Word::Paused { .. } => self.pause(seen, status_changed),
@@ -105,7 +110,7 @@ impl Step<'_, Open> {
     /// A word that cannot settle may still speak of an effect, whatever the attempts' replies suggest.
     fn weigh_claim(&mut self, word: &Word) {
         let known = (self.phase.claimed_effect, self.op.claimed_buys.len());
-        if self.claim(word) || matches!(word, Word::Unconfirmed(_)) {
+        if self.claim(word) || matches!(word, Word::Unconfirmed(_) | Word::Approved(_)) {
             self.suspect_unrecorded_attempt();
         }
         // Each new claim keeps its evidence, however many idle entries there have been.
@@ -231,7 +236,12 @@ impl Step<'_, Open> {
             let is_unconfirmed = matches!(self.phase.progress, Progress::Unconfirmed { .. });
             // The seller's task can end while the A2A Task around it stays open, so each round asks both.
             self.op.agenda.ask.poll |= asked == Work::GetTask && self.op.seller_task_id.is_some();
-            self.op.agenda.ask.read_back |= self.can_read_back() && (self.is_in_doubt() || is_unconfirmed);
+            // A Task that stays `submitted` and names no task of the seller's may never move, whatever is decided.
+            let is_mute = self.op.intent == Intent::Purchase
+                && self.op.seller_task_id.is_none()
+                && seen.native.as_ref().is_some_and(|task| task.state == TaskStatus::Submitted);
+            self.op.agenda.ask.read_back |=
+                self.can_read_back() && (self.is_in_doubt() || is_unconfirmed || is_mute);
             self.op.agenda.next_try = Some(self.next_question());
         }
         verdict

@@ -136,6 +136,8 @@ pub enum Standing {
     Bought,
     /// It has yet to start, and the listing does not say whether it has been approved.
     MayAwaitApproval,
+    /// The same, and the seller has changed it since making it, as booking it would.
+    MayBeApproved,
     /// The seller has yet to commit.
     Unconfirmed,
     /// The seller turned it down before committing.

@@ -70,6 +70,22 @@ pub struct Policy {
     pub serializes_terminal_writes: bool,
     /// Whether a purchase in doubt is resent where no readback can be had.
     pub trust_replay: bool,
+    /// Which credential is configured.
+    pub credential: CredentialMark,
+}
+
+/// Enough about a credential to tell that it has changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CredentialMark {
+    /// Too few bits of its digest to recover it by.
+    pub fingerprint: u32,
+    /// Whether a token that the seller refuses is replaced by itself.
+    pub is_renewed: bool,
+}
+
+impl CredentialMark {
+    /// That of a seller with no credential.
+    pub const NONE: Self = Self { fingerprint: 0, is_renewed: false };
 }
 
 /// Decides what one input does to one operation. `now` is the database's clock.

@@ -95,6 +95,8 @@ pub enum Word {
     Completed(Commitment),
     /// The seller has made or changed this buy on paper, and has yet to commit.
     Unconfirmed(MediaBuyId),
+    /// A person at the seller has approved this buy or its change. The booking follows, and can fail.
+    Approved(MediaBuyId),
     /// A reply that refuses a change and also names its buy. It counts once a readback agrees.
     Equivocal(AdcpError),
     /// It ended without success.

@@ -144,6 +144,15 @@ pub struct Open {
     /// Whether the seller has spoken of success, in a message that could not settle.
     #[serde(skip_serializing_if = "is_default")]
     pub claimed_effect: bool,
+    /// When the seller was first heard to have approved it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approved_at: Option<Timestamp>,
+    /// Whether the seller has said that its task is over, while its other words keep it open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_said_to_be_over: bool,
+    /// An error that sending again cannot mend, and the fingerprint of the credential that drew it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub barred: Option<(Reason, u32)>,
     /// What stood in the way of the last contact.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacle: Option<Reason>,

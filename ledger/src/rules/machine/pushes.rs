@@ -32,6 +32,11 @@ impl Step<'_, Open> {
             // Each resend that is turned away pushes a failed Task of its own, which must not displace the real one.
             let is_only_an_error = native.state == TaskStatus::Failed
                 && self.op.continuation.as_ref().is_some_and(Continuation::is_confirmed);
+            // With one attempt, no other Task can have been given this operation's URL and secret.
+            let may_be_the_outcome = native.state != TaskStatus::Failed || self.op.attempts == 1;
+            if seen.word.is_terminal() && may_be_the_outcome && self.op.has_open_task() {
+                return self.ended_under_another_task(seen);
+            }
             return match self.op.has_handle() || self.phase.is_unsent() || is_only_an_error {
                 true => self.aside(Verdict::Stale, NOT_FOLLOWED),
                 false => self.follow_pushed_task(native),
@@ -49,6 +54,16 @@ impl Step<'_, Open> {
             true => self.learn(seen),
             false => self.check_push(),
         }
+    }
+
+    /// Some sellers push their decision under an id that `GetTask` does not know, and never move the Task itself.
+    fn ended_under_another_task(&mut self, seen: &Observation) -> Verdict {
+        if let Word::Ended { error: error @ Some(_), .. } = &seen.word {
+            self.op.error.clone_from(error);
+        }
+        self.phase.is_said_to_be_over = true;
+        self.cue();
+        self.aside(Verdict::Hint, "A push under another Task's id says that it is over, and proves nothing.")
     }
 }
 

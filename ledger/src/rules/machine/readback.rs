@@ -1,10 +1,11 @@
 //! What a look at the seller's books does to an open operation.
 
 use adcp_ledger_protocol::AdcpError;
+use jiff::Timestamp;
 
 use super::{
     Commitment, Finding, Open, Progress, Readback, Reason, Resend, Shown, Source, Standing, State, Step,
-    Values, Verdict, ordering::superseded,
+    Values, Verdict, ordering::superseded, timing::add,
 };
 use crate::rules::ids::MediaBuyId;
 
@@ -22,7 +23,7 @@ impl Step<'_, Open> {
             && self.phase.lease.is_none()
             && matches!(&self.phase.progress, Progress::Uncertain(it) if it.listed_by <= Some(readback.began_at));
         match &readback.finding {
-            Finding::Found(buys) => self.found(buys, is_late_enough),
+            Finding::Found(buys) => self.found(buys, is_late_enough, readback.began_at),
             Finding::Shown(shown) => self.compare(shown, is_late_enough),
             Finding::Nothing if is_late_enough => self.not_in_the_books(),
             Finding::Nothing => {}
@@ -141,7 +142,7 @@ impl Step<'_, Open> {
     }
 
     /// A readback found the purchase's own buys.
-    fn found(&mut self, buys: &[(MediaBuyId, Standing)], is_late_enough: bool) {
+    fn found(&mut self, buys: &[(MediaBuyId, Standing)], is_late_enough: bool, began_at: Timestamp) {
         let (taken, buys): (Vec<_>, Vec<_>) = buys.iter().partition(|(buy, _)| self.owner_of(buy).is_some());
         // Once the seller has said that its task succeeded, no approval can be pending.
         let is_approved =
@@ -149,7 +150,14 @@ impl Step<'_, Open> {
         let with =
             |wanted: &dyn Fn(Standing) -> bool| buys.iter().copied().find(|(_, standing)| wanted(*standing));
         let is_live = |standing| !matches!(standing, Standing::Rejected | Standing::Canceled);
-        let bought = with(&|it| it == Standing::Bought || (it == Standing::MayAwaitApproval && is_approved));
+        // The booking that follows an approval has had its time to fail.
+        let is_past_approval =
+            self.phase.approved_at.is_some_and(|at| add(at, self.policy.poll_interval) <= began_at);
+        let bought = with(&|standing| match standing {
+            Standing::MayAwaitApproval => is_approved,
+            Standing::MayBeApproved => is_approved || is_past_approval,
+            standing => standing == Standing::Bought,
+        });
         // A list that lags may show an earlier plan's rejected buy, and not yet this one's.
         let is_all_there =
             if self.phase.is_uncertain() { is_late_enough } else { self.phase.lease.is_none() };
@@ -164,7 +172,9 @@ impl Step<'_, Open> {
                     "observation",
                     format!("The seller lists media buy {buy:?}, and has not confirmed it."),
                 );
+                let said = self.op.error.take().filter(|_| self.phase.is_said_to_be_over);
                 self.rest_with_seller(Progress::Unconfirmed { is_listed: true });
+                self.op.error = said;
             }
         } else if let Some((buy, standing)) = buys.first().filter(|_| is_all_there) {
             let state = if *standing == Standing::Rejected { State::Rejected } else { State::Canceled };

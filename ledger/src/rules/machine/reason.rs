@@ -48,6 +48,10 @@ pub enum Reason {
     ResumeUnconfirmed,
     /// The seller refuses our credential.
     CredentialRefused,
+    /// The seller wants something granted that our credential does not cover.
+    AuthorizationRequired,
+    /// The seller says that it is set up wrongly.
+    SellerMisconfigured,
     /// The principal, seller or account is no longer authorized here.
     NotAuthorized,
     /// The seller's configured URL or protocol is not the one that the operation was staged for.
@@ -160,6 +164,16 @@ impl Reason {
                 "credential-refused",
                 "The seller refuses our credential. Renew it in the configuration; the ledger then carries on.",
             ),
+            Self::AuthorizationRequired => (
+                "authorization-required",
+                "The seller knows our credential, and wants an authorization that it does not cover. Grant what \
+                 its error asks for, then dispatch this operation.",
+            ),
+            Self::SellerMisconfigured => (
+                "seller-misconfigured",
+                "The seller says that it is set up wrongly, which only it can mend. Show it its error, and when \
+                 it has mended that, dispatch this operation.",
+            ),
             Self::NotAuthorized => (
                 "not-authorized",
                 "The principal, seller or account is no longer authorized here. Restore it, or cancel or \
@@ -186,6 +200,7 @@ impl Open {
         // What a person can mend comes first, then doubt, then mere waiting.
         let mendable = self.obstacle.filter(|it| {
             matches!(it, CredentialRefused | NotAuthorized | SellerMoved | GovernanceExpired | NaturalKeyHeld)
+                || matches!(it, Reason::AuthorizationRequired | Reason::SellerMisconfigured)
         });
         let standing = self.standing_reason(op);
         mendable.or(standing.filter(|reason| reason.is_doubt())).or(self.obstacle).or(standing)
@@ -200,6 +215,12 @@ impl Open {
             Progress::Uncertain(_) => {
                 (self.lease.is_none() || self.unaccounted.len() > 1).then_some(Reason::Unconfirmed)
             }
+            Progress::Submitted | Progress::Working | Progress::Unconfirmed { .. }
+                if self.is_said_to_be_over =>
+            {
+                Some(Reason::ResultMissing)
+            }
+            Progress::Unconfirmed { .. } if self.approved_at.is_some() => Some(Reason::NotInForce),
             Progress::Submitted | Progress::Working => unless_followed(Reason::NoTaskId),
             Progress::Unconfirmed { is_listed: true } if op.intent == Intent::Purchase => {
                 Some(Reason::SellerDeciding)

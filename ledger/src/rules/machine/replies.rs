@@ -128,6 +128,16 @@ impl Step<'_, Open> {
             Word::Equivocal(error) => (State::Failed, Some(error)),
             _ => (State::Failed, None),
         };
+        let is_repeated =
+            error.zip(self.op.error.as_ref()).is_some_and(|(new, old)| new.code() == old.code());
+        let bar = match error.map(AdcpError::code) {
+            Some("AUTH_INVALID") if is_repeated || !self.policy.credential.is_renewed => {
+                Some(Reason::CredentialRefused)
+            }
+            Some("AUTHORIZATION_REQUIRED") => Some(Reason::AuthorizationRequired),
+            Some("CONFIGURATION_ERROR") => Some(Reason::SellerMisconfigured),
+            _ => None,
+        };
         if error.is_some() && (proof == Proof::Refused || uncertain.refused_as.is_none()) {
             self.op.error = error.cloned();
         }
@@ -144,7 +154,8 @@ impl Step<'_, Open> {
         }
         unaccounted.retain(|other| *other != attempt || !proof.had_no_effect());
         self.note("observation", format!("Attempt {attempt} {note}."));
-        self.phase.obstacle = if let Proof::NotNow(reason) = proof { Some(reason) } else { None };
+        self.phase.barred = bar.map(|reason| (reason, self.policy.credential.fingerprint));
+        self.phase.obstacle = bar.or(if let Proof::NotNow(reason) = proof { Some(reason) } else { None });
         self.news(None);
         let retry_after = seen.word.retry_after();
         self.retry_later(retry_after);

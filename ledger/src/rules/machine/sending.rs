@@ -53,6 +53,10 @@ impl Step<'_, Open> {
         if !self.may_send() || is_waiting || agenda.ask.any() {
             return NOT_WAITING;
         }
+        self.phase.barred.take_if(|(_, credential)| *credential != self.policy.credential.fingerprint);
+        if let Some((reason, _)) = self.phase.barred {
+            return self.blocked(reason, None);
+        }
         self.join_lines();
         if let Some(hindrance) = self.hindrance() {
             return self.hinder(hindrance);

@@ -144,7 +144,9 @@ impl Step<'_, Settlement> {
                 let was_turned_down = matches!(self.phase.state, State::Rejected | State::Canceled);
                 let counts = |standing: Standing| match standing {
                     Standing::Bought => true,
-                    Standing::MayAwaitApproval | Standing::Unconfirmed => !was_turned_down,
+                    Standing::MayAwaitApproval | Standing::MayBeApproved | Standing::Unconfirmed => {
+                        !was_turned_down
+                    }
                     Standing::Rejected | Standing::Canceled => false,
                 };
                 buys.iter()
@@ -211,11 +213,11 @@ impl Step<'_, Settlement> {
                 self.rival_effect(media_buy_id.as_ref())
             }
             // A word from before a rejection can arrive after it, so only the books can show that such a buy lives.
-            Word::Unconfirmed(_) if self.had_no_effect() => {
+            Word::Unconfirmed(_) | Word::Approved(_) if self.had_no_effect() => {
                 self.look_for_a_hidden_buy();
                 false
             }
-            Word::Unconfirmed(buy) => self.rival_effect(Some(buy)),
+            Word::Unconfirmed(buy) | Word::Approved(buy) => self.rival_effect(Some(buy)),
             _ => false,
         }
     }

@@ -93,6 +93,7 @@ impl Step<'_, Open> {
         }
         // A listed buy that awaits confirmation says more than a task that has ended, and is read back anyway.
         if matches!(self.phase.progress, Progress::Over | Progress::Unconfirmed { is_listed: true }) {
+            self.phase.is_said_to_be_over |= matches!(seen.word, Word::Ended { .. });
             self.unchanged(seen, Verdict::NotYet, "The seller again gave no result that proves the outcome.");
         } else {
             self.move_to(Progress::Over);

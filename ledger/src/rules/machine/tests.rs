@@ -8,6 +8,7 @@ use crate::rules::ids::{Digest, LeaseId, MediaBuyId};
 
 const WINDOW: Replay = Replay::Window(Duration::from_secs(3600));
 const POLICY: Policy = Policy {
+    credential: super::CredentialMark::NONE,
     lease: Duration::from_secs(30),
     timeout: Duration::from_secs(60),
     poll_interval: Duration::from_secs(30),

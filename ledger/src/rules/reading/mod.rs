@@ -4,7 +4,9 @@
 mod payload;
 
 use adcp_ledger_protocol::{
-    AdcpError, ErrorClass, Failure, NativeTask, Release, Reply, TaskStatus, webhook::Envelope,
+    AdcpError, ErrorClass, Failure, NativeTask, Release, Reply, TaskStatus,
+    dialect::{self, Blemish},
+    webhook::Envelope,
 };
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -36,6 +38,10 @@ struct Told {
     native: Option<NativeTask>,
     /// Why it is not about this operation.
     stray: Option<&'static str>,
+    /// Whether a person at the seller has approved it, which comes before the booking.
+    is_approved: bool,
+    /// What has been mended in the payload.
+    blemishes: Vec<Blemish>,
 }
 
 impl Snapshot {
@@ -46,7 +52,8 @@ impl Snapshot {
         channel: Channel,
         reply: Result<Reply, Failure>,
     ) -> Result<Incoming, Error> {
-        let Reply { raw, payload, is_error, errors, native, .. } = match reply {
+        let Reply { raw, payload, is_error, errors, native, blemishes, .. } = match reply {
+            Ok(reply) if !matches!(channel, Channel::Poll { .. }) => reply.mended(&self.binding.tool),
             Ok(reply) => reply,
             Err(failure) => return Ok(self.hear_silence(seller, channel, failure)),
         };
@@ -76,10 +83,38 @@ impl Snapshot {
                 payload,
                 errors,
                 native,
+                blemishes,
                 ..Told::default()
             },
         };
-        self.read(seller, channel, told, raw)
+        let is_decision = channel == Channel::Push && self.is_pushed_under_another_task(&told);
+        let mut incoming = self.read(seller, channel, told, raw)?;
+        if let Input::Observed(seen @ Observation { word: Word::Completed(_), .. }) = &mut incoming.input
+            && is_decision
+        {
+            // No `GetTask` can confirm it, and its marker says whose it is, as a callback's `operation_id` would.
+            (seen.channel, seen.native) = (Channel::Callback { addressed: true }, None);
+        }
+        Ok(incoming)
+    }
+
+    /// Whether a push has our marker, under another id than that of the open Task that we follow.
+    fn is_pushed_under_another_task(&self, told: &Told) -> bool {
+        let followed = self.op.continuation.as_ref().filter(|task| task.open && task.attempt.is_some());
+        let pushed = told.native.as_ref().and_then(|task| task.id.as_deref());
+        followed.is_some_and(|task| Some(&*task.task_id) != pushed)
+            && self.has_own_marker(told.payload.as_ref())
+    }
+
+    fn has_own_marker(&self, payload: Option<&Map<String, Value>>) -> bool {
+        payload.and_then(|payload| marked_operation(payload.get("context")?)) == Some(self.key)
+    }
+
+    /// A task's result, from a poll or a callback, with the seller's dialect taken off.
+    fn mended(&self, result: Option<Value>) -> (Option<Map<String, Value>>, Vec<Blemish>) {
+        let mut result = result.unwrap_or_default();
+        let blemishes = dialect::mend(&self.binding.tool, &mut result);
+        (into_object(result), blemishes)
     }
 
     pub(crate) fn hear_callback(
@@ -92,10 +127,14 @@ impl Snapshot {
         let names_another = envelope.operation_id.as_ref().is_some_and(|id| !is_ours(id))
             || envelope.context.as_ref().is_some_and(|context| self.is_marked_for_another(context));
         let wrong_type = envelope.task_type.as_ref().is_some_and(|tool| *tool != self.binding.tool);
-        let channel = Channel::Callback { addressed: envelope.operation_id.is_some() };
+        let (payload, blemishes) = self.mended(envelope.result);
+        let addressed = envelope.operation_id.is_some() || self.has_own_marker(payload.as_ref());
+        let channel = Channel::Callback { addressed };
         let told = Told {
             label: Some(envelope.status),
-            payload: envelope.result.and_then(into_object),
+            payload,
+            blemishes,
+            is_approved: false,
             errors: envelope.error.iter().flat_map(errors_in).collect(),
             task_id: envelope.task_id.map(Value::from),
             at: envelope.timestamp,
@@ -155,7 +194,10 @@ impl Snapshot {
             text("task_id").is_some() && text("task_id") == self.op.seller_task_id.as_deref();
         let other_tool = text("task_type")
             .is_some_and(|tool| tool != self.binding.tool && Release::default().tool(tool).is_some());
-        let status = text("status").and_then(TaskStatus::parse).filter(|_| names_the_task && !other_tool);
+        let is_approved = text("status") == Some(dialect::APPROVED);
+        let status =
+            text("status").and_then(TaskStatus::parse).or(is_approved.then_some(TaskStatus::Unknown));
+        let status = status.filter(|_| names_the_task && !other_tool);
         let (at, message) =
             (text("updated_at").and_then(|at| at.parse().ok()), text("message").map(str::to_owned));
         let describes_a_task =
@@ -171,16 +213,16 @@ impl Snapshot {
             && (!describes_a_task || errors.iter().any(about_the_poll));
         if status.is_none() || poll_failed {
             let error = most_cautious(errors);
-            let detail = error
-                .as_ref()
-                .map_or("the answer is not about this task".into(), |error| format!("{:?}", error.code()));
+            let detail = error.as_ref().map_or("the answer is not about this task".into(), |error| {
+                format!("{:?} {:?}", error.code(), error.message())
+            });
             return Err(match error.as_ref().map(AdcpError::class) {
                 Some(ErrorClass::Unauthenticated) => Failure::Unauthenticated(detail),
                 _ => Failure::TurnedAway { detail, retry_after: error.and_then(|error| error.retry_after()) },
             });
         }
         errors.splice(0..0, root.get("error").into_iter().flat_map(errors_in));
-        let payload = root.remove("result").and_then(into_object);
+        let (payload, blemishes) = self.mended(root.remove("result"));
         Ok(Told {
             label: status,
             payload,
@@ -190,6 +232,8 @@ impl Snapshot {
             message,
             native: None,
             stray: None,
+            is_approved,
+            blemishes,
         })
     }
 
@@ -205,6 +249,7 @@ impl Snapshot {
             tool: self.binding.tool()?,
             scrubber,
             detail: None,
+            blemishes: std::mem::take(&mut told.blemishes),
             result: None,
             artifacts: None,
             facts: Default::default(),

@@ -2,7 +2,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use adcp_ledger_protocol::{AdcpError, NativeTask, Release, TaskStatus, Tool, json};
+use adcp_ledger_protocol::{
+    AdcpError, NativeTask, TaskStatus, Tool, Version,
+    dialect::{self, Blemish},
+    json,
+};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{Told, errors_in, most_cautious};
@@ -30,6 +34,7 @@ const ENVELOPE: [&str; 8] = [
 /// Envelope members that echo our secrets, and are dropped.
 const ECHOES: [&str; 3] = ["governance_context", "idempotency_key", "push_notification_config"];
 const MAX_QUESTION_CHARS: usize = 4000;
+const MAX_BLEMISHES_NOTED: usize = 5;
 const MAX_DETAILS_BYTES: usize = 16 << 10;
 
 /// One message being read for one operation.
@@ -38,6 +43,7 @@ pub(super) struct Reader<'a> {
     pub(super) tool: &'static Tool,
     pub(super) scrubber: Scrubber,
     pub(super) detail: Option<String>,
+    pub(super) blemishes: Vec<Blemish>,
     pub(super) result: Option<Arc<RawValue>>,
     pub(super) artifacts: Option<Value>,
     pub(super) facts: Facts,
@@ -54,6 +60,9 @@ impl Reader<'_> {
         let named =
             payload.get("media_buy_id").filter(|id| id.is_string() && self.tool.returns("media_buy_id"));
         let (names_a_buy, buy) = (named.is_some(), named.and_then(MediaBuyId::read));
+        if told.is_approved {
+            return buy.map_or(Word::Irrelevant, Word::Approved);
+        }
         let stated = stated_status(&payload, names_a_buy);
         if let Some(word) = buy.as_ref().and_then(|buy| self.before_commitment(buy, &payload, stated, &told))
         {
@@ -180,9 +189,9 @@ impl Reader<'_> {
     }
 
     /// The fingerprint of a payload that is a valid success, or else what is wrong with it.
-    fn check_success(&self, payload: &mut Value) -> Result<Digest, String> {
-        let echoed = payload["adcp_version"].as_str().and_then(|echo| echo.parse::<Release>().ok());
-        let tool = echoed.and_then(|release| release.tool(self.tool.name())).unwrap_or(self.tool);
+    fn check_success(&mut self, payload: &mut Value) -> Result<Digest, String> {
+        let echoed = payload["adcp_version"].as_str().and_then(|echo| echo.parse::<Version>().ok());
+        let tool = echoed.and_then(|echo| echo.release.tool(self.tool.name())).unwrap_or(self.tool);
         let Some(members) = payload.as_object_mut().filter(|members| !members.is_empty()) else {
             return Err("there is no result".into());
         };
@@ -190,14 +199,7 @@ impl Reader<'_> {
         let mut aside: Vec<_> =
             ENVELOPE.iter().chain(&["errors"]).filter_map(|name| members.remove_entry(*name)).collect();
         let had_errors = aside.iter().any(|(name, _)| name == "errors");
-        let status = members.get("status").cloned();
-        let mut checked = tool.check_response(payload);
-        if checked.is_err() && status.as_ref().is_none_or(|status| status == "completed") {
-            // Some schemas demand the envelope's `status`, and some forbid it.
-            set_status(payload, status.is_none().then(|| "completed".into()));
-            checked = tool.check_response(payload).or(checked);
-            set_status(payload, status);
-        }
+        let checked = dialect::conform(tool, payload).map(|blemishes| self.blemishes.extend(blemishes));
         let Some(members) = payload.as_object_mut() else { return Err("there is no result".into()) };
         let fingerprint = Digest(tool.fingerprint(members));
         members.extend(aside.drain(..));
@@ -300,6 +302,9 @@ impl Reader<'_> {
             self.scrubber.value(&mut artifacts);
             artifacts
         });
+        let noted = self.blemishes.iter().take(MAX_BLEMISHES_NOTED).map(ToString::to_string);
+        self.detail =
+            noted.reduce(|all, next| format!("{all}; {next}")).map(|all| format!("set aside: {all}"));
         self.facts = Facts::of_result(&payload);
         self.scrubber.value(&mut payload);
         self.result = Some(raw(&payload));
@@ -355,12 +360,4 @@ fn stated_status(payload: &Map<String, Value>, names_a_buy: bool) -> Option<Task
 fn is_empty_error(name: &str, value: &Value) -> bool {
     matches!(name, "errors" | "error" | "adcp_error")
         && (value.is_null() || value.as_array().is_some_and(Vec::is_empty))
-}
-
-fn set_status(payload: &mut Value, status: Option<Value>) {
-    match (payload.as_object_mut(), status) {
-        (Some(members), Some(status)) => drop(members.insert("status".into(), status)),
-        (Some(members), None) => drop(members.remove("status")),
-        (None, _) => {}
-    }
 }

@@ -40,6 +40,7 @@ use self::{
 use crate::clock::{REVIEW_TICKS, TICK};
 
 const POLICY: Policy = Policy {
+    credential: adcp_ledger_core::rules::machine::CredentialMark::NONE,
     lease: TICK,
     timeout: TICK,
     poll_interval: TICK,

@@ -70,6 +70,7 @@ impl Scenario {
 
     fn policy(&self) -> Policy {
         Policy {
+            credential: adcp_ledger_core::rules::machine::CredentialMark::NONE,
             lease: TICK,
             timeout: TICK,
             poll_interval: TICK / 2,
