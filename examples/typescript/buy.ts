@@ -8,11 +8,7 @@ const { SELLER_URL: url, SELLER_TOKEN: token } = process.env;
 const order = process.argv[2];
 if (!url || !token || !order) throw new Error("set SELLER_URL and SELLER_TOKEN, and give an order number");
 
-// This SDK pins a prerelease of AdCP 3.2 unless it is told otherwise, and the sandbox serves only releases.
-const seller = new AgentClient(
-  { id: "seller", name: "Seller", protocol: "mcp", agent_uri: url, auth_token: token },
-  { wireAdcpVersion: "3.2" },
-);
+const seller = new AgentClient({ id: "seller", name: "Seller", protocol: "mcp", agent_uri: url, auth_token: token });
 const account = { account_id: "acct-1" };
 
 const feed = await seller.listProducts({ account });

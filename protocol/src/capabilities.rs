@@ -69,12 +69,16 @@ impl Capabilities {
     }
 
     /// What AdCP requires a seller that calls back to declare, and this one does not. Sellers built on
-    /// the official SDKs leave these out, so they are reported and not enforced.
+    /// the official Python SDK leave some out, so they are reported and not enforced.
     pub fn onboarding_faults(&self) -> Vec<&'static str> {
         let signs = self.webhook_signing["supported"] == true;
         let algorithms = &self.webhook_signing["algorithms"];
+        let media_buy = &self.response["media_buy"];
+        let offers_webhooks = strings(&media_buy["reporting_delivery_methods"]).any(|it| it == "webhook")
+            || media_buy["content_standards"]["supports_webhook_delivery"] == true
+            || self.response["wholesale_feed_webhooks"]["supported"] == true;
         let faults = [
-            (!signs, "webhook_signing.supported is not true"),
+            (offers_webhooks && !signs, "it offers webhooks, and webhook_signing.supported is not true"),
             (signs && !self.identity["brand_json_url"].is_string(), "identity.brand_json_url is missing"),
             (
                 signs && !self.identity["key_origins"]["webhook_signing"].is_string(),
@@ -130,6 +134,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn what_a_seller_that_calls_back_leaves_undeclared_is_listed() {
+        let faults = |response| Capabilities::parse(&response).onboarding_faults().len();
+        let identity =
+            json!({"brand_json_url": "https://a.example", "key_origins": {"webhook_signing": "a.example"}});
+        assert_eq!(faults(json!({})), 0);
+        assert_eq!(faults(json!({"media_buy": {"reporting_delivery_methods": ["webhook"]}})), 1);
+        assert_eq!(faults(json!({"webhook_signing": {"supported": true}})), 2);
+        assert_eq!(faults(json!({"webhook_signing": {"supported": true}, "identity": identity})), 0);
+    }
 
     #[test]
     fn only_declared_support_with_a_window_allows_replay() {

@@ -84,6 +84,9 @@ impl Examination<'_> {
         let callbacks = self.callbacks(public_url).await;
         let calls_back = public_url.is_some() && callbacks[0].health == Health::Ok;
         findings.extend(callbacks);
+        let remedy = "AdCP requires this of the seller. Ask it to correct its capabilities.";
+        let faults = self.capabilities.onboarding_faults().into_iter().filter(|_| public_url.is_some());
+        findings.extend(faults.map(|fault| Finding::warning("onboarding", fault, remedy)));
         // A seller that nothing can be bought from has no outlook.
         if !findings
             .iter()
@@ -112,8 +115,9 @@ impl Examination<'_> {
         };
         let spoken = theirs.iter().chain(&wording.version).filter_map(|it| it.parse::<Version>().ok());
         let best = spoken.max_by_key(|it| (it.release, it.prerelease.is_none()));
+        let refuses_members = wording.without.iter().any(|member| member.starts_with("adcp_"));
         match best {
-            None if wording.without.iter().any(|member| member.starts_with("adcp_")) => Finding::failure(
+            _ if refuses_members && (best.is_none() || theirs.iter().any(is_ours)) => Finding::failure(
                 CHECK,
                 "it refuses the members adcp_version or adcp_major_version, which every write carries",
                 "Ask the seller to accept them. Prebid's sales agent does so with ENVIRONMENT=production, \
@@ -246,15 +250,8 @@ impl Examination<'_> {
                 "A pin there is not honoured. Name the publishers that you buy on in `publishers`.",
             )
         });
-        let faults = self.capabilities.onboarding_faults().into_iter().map(|fault| {
-            Finding::warning(
-                "onboarding",
-                fault,
-                "AdCP requires this of the seller. Ask it to correct its capabilities.",
-            )
-        });
         let found = Finding::ok("callbacks", format!("{} {place}", count(usable as u64, "signing key")));
-        Ok([found].into_iter().chain(unread).chain(faults).collect())
+        Ok([found].into_iter().chain(unread).collect())
     }
 
     /// What will reach its outcome by itself at this seller, and what will wait for a person.

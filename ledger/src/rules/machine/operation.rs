@@ -110,6 +110,7 @@ pub struct WantedStop {
 /// An operation is open until it has a winner, and then settled for good.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[allow(clippy::large_enum_variant, reason = "a box would cost every decision an allocation")]
 pub enum Phase {
     /// It has no winner.
     Open(Open),

@@ -302,6 +302,13 @@ impl Reader<'_> {
             self.scrubber.value(&mut artifacts);
             artifacts
         });
+        self.blemishes.dedup_by(|next, first| match (first, next) {
+            (Blemish::Nulls(total), Blemish::Nulls(more)) => {
+                *total += *more;
+                true
+            }
+            _ => false,
+        });
         let noted = self.blemishes.iter().take(MAX_BLEMISHES_NOTED).map(ToString::to_string);
         self.detail =
             noted.reduce(|all, next| format!("{all}; {next}")).map(|all| format!("set aside: {all}"));
