@@ -102,6 +102,14 @@ pub(super) fn reason(reason: Reason) -> (&'static str, &'static str) {
             "Our answer may have reached the seller, so it is not sent again. Ask the seller, and record what you \
              find out.",
         ),
+        Reason::AuthorizationRequired => (
+            "Seller wants authorization",
+            "The seller knows us, and wants a permission that we have not granted. Grant it, then dispatch this.",
+        ),
+        Reason::SellerMisconfigured => (
+            "Seller is set up wrongly",
+            "Only the seller can mend that. Show it the error, and dispatch this when it has.",
+        ),
         Reason::CredentialRefused => (
             "Credential refused",
             "The seller refuses our credential. Whoever runs the ledger must renew it, and it then carries on.",
