@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use adcp_ledger_core::{
-    Caller, Directory, Error, Ledger, NewOperation, OperationView, Principal, Role, Staged, Tenants,
+    Caller, Directory, Error, Ledger, NewOperation, OperationView, Principal, Reason, Role, Staged, Tenants,
 };
 use adcp_ledger_postgres::Postgres;
 use adcp_ledger_protocol::signing::SigningKey;
@@ -94,6 +94,13 @@ impl Session {
     /// The same, for a command that needs an operator.
     pub fn operator(&self) -> Result<Caller, Error> {
         self.caller_for(&self.operator)
+    }
+
+    /// The caller that may dispatch or cancel an operation. After a restore, that takes an operator.
+    pub async fn decider(&self, id: &str) -> Result<Caller, Error> {
+        let caller = self.caller()?;
+        let is_restored = self.ledger.get(&caller, id).await?.reason_code == Some(Reason::Restored);
+        if is_restored { self.operator() } else { Ok(caller) }
     }
 
     fn caller_for(&self, principal: &Principal) -> Result<Caller, Error> {

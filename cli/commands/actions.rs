@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use adcp_ledger_core::{Error, OperationView, Outcome, State};
+use adcp_ledger_core::{Error, OperationView, Outcome, Reason, State};
 use serde_json::{Value, json};
 
 use crate::{
@@ -139,7 +139,7 @@ impl Dispatch {
     pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
         let token = input::secret(self.governance_context_file.as_deref())?;
         let session = Session::open_for_calls(global).await?;
-        let caller = session.caller()?;
+        let caller = session.decider(&self.id).await?;
         session.check_credential_for(&caller, &self.id).await?;
         let operation = session.ledger.dispatch(&caller, &self.id, token.as_deref()).await?;
         conclude(out, &session.see_through(&caller, operation, self.wait).await?, self.wait)
@@ -220,7 +220,7 @@ impl Resolve {
 impl Cancel {
     pub async fn run(self, global: &Global, out: &Output) -> anyhow::Result<Exit> {
         let session = Session::open(global).await?;
-        out.operation(&session.ledger.cancel(&session.caller()?, &self.id).await?)?;
+        out.operation(&session.ledger.cancel(&session.decider(&self.id).await?, &self.id).await?)?;
         Ok(Exit::Success)
     }
 }
@@ -237,6 +237,8 @@ pub fn conclude(out: &Output, operation: &OperationView, wait: Wait) -> anyhow::
             format!("It is held. Send it with `adcp-ledger dispatch {id}`.")
         } else if operation.pause.as_ref().is_some_and(|pause| pause.resumable) {
             format!("Answer with `adcp-ledger resume {id} --input JSON`.")
+        } else if operation.reason_code == Some(Reason::Restored) {
+            format!("An operator can `adcp-ledger dispatch {id}`, or `adcp-ledger cancel {id}`.")
         } else if operation.is(State::NeedsReview) {
             format!("Read `adcp-ledger history {id}`, then settle it with `adcp-ledger resolve {id}`.")
         } else {

@@ -6,7 +6,7 @@ use adcp_ledger_sandbox::Seller;
 use serde_json::{Value, json};
 
 use super::start;
-use crate::support::{SELLER, postgres, process::Deployment};
+use crate::support::{SELLER, eventually, postgres, process::Deployment};
 
 fn run(program: &str, args: &[&str]) {
     let output = Command::new(postgres().bin_dir().join(program)).args(args).output().unwrap();
@@ -64,5 +64,26 @@ async fn a_thaw_adopts_what_a_seller_that_was_down_could_not_show() {
     seller.come_back().await.unwrap();
     deployment.run(&["thaw"]).await.succeeds();
     assert_eq!(repeat(&deployment, "sync-1").await["state"], "completed");
+    assert_eq!(seller.total_purchases(), 1);
+}
+
+#[tokio::test]
+async fn with_an_agent_and_a_person_the_commands_decide_what_was_unsent() {
+    let bot = "[[principals]]\nid = \"bot\"\ntenant = \"acme\"\nrole = \"buyer\"\n";
+    let (seller, deployment) = start(&format!("poll_interval = \"100ms\"\n{bot}")).await;
+    for order in ["sync-wanted", "sync-unwanted"] {
+        deployment.submit(order, &["--hold"]).await.succeeds();
+    }
+    deployment.run(&["restored"]).await.succeeds();
+    deployment.run(&["thaw"]).await.succeeds();
+    deployment.run(&["cancel", "sync-unwanted", "--principal", "bot"]).await.exits(4);
+    let _worker = deployment.serve("worker").await;
+    let cancel = async || (deployment.run(&["cancel", "sync-unwanted"]).await.code == Some(0)).then_some(());
+    eventually("a readback to miss it", cancel).await;
+    deployment.run(&["dispatch", "sync-wanted"]).await.succeeds();
+    eventually("the buy", async || {
+        (deployment.show("sync-wanted").await["state"] == "completed").then_some(())
+    })
+    .await;
     assert_eq!(seller.total_purchases(), 1);
 }
