@@ -149,3 +149,19 @@ async fn a_buy_is_still_watched_when_the_principal_that_bought_it_is_gone() {
     round(&world).await;
     assert_eq!(media_buy(&world, &id).await.spend, Some(12.0));
 }
+
+#[tokio::test]
+async fn a_disputes_second_buy_has_a_record_and_a_page_of_its_own() {
+    let world = Setup::default().start().await;
+    world.buy("double_book-1").await;
+    let operation = world.until("double_book-1", |operation| operation.disputed).await;
+    let (mut listed, mut cursor) = (Vec::new(), None);
+    for _ in 0..2 {
+        let page = world.ledger.media_buys(&Tenants::All, None, None, cursor.as_deref(), 1).await.unwrap();
+        listed.push(page.items[0].media_buy_id.clone());
+        cursor = page.next_cursor;
+    }
+    let second = &operation.other_media_buy_ids[0];
+    assert!(cursor.is_none() && listed.contains(second) && listed.contains(&operation.media_buy_id.unwrap()));
+    assert_eq!(media_buy(&world, second).await.writes[0].id, "double_book-1");
+}

@@ -49,6 +49,12 @@ async fn what_was_bought_after_the_backup_is_adopted_and_a_repeat_buys_nothing()
     let request = adcp_ledger_sandbox::samples::buy("sync-3").to_string();
     deployment.feed(&replanned, request.as_bytes()).await.exits(4);
     assert_eq!(seller.total_purchases(), 3);
+    let report = deployment.run(&["report", "--json"]).await.succeeds().json();
+    assert_eq!(
+        json!([report["items"][0]["committed"], report["items"][0]["open"]]),
+        json!([3000, 0]),
+        "{report}"
+    );
 
     deployment.run(&["stop", "sync-3", "--seller", SELLER]).await.succeeds();
     deployment.run(&["reconcile"]).await.succeeds();
