@@ -2,7 +2,7 @@
 //
 //   SELLER_URL=http://127.0.0.1:8420/mcp/sandbox SELLER_TOKEN=... npm start -- ORDER
 
-import { AgentClient, closeMCPConnections } from "@adcp/sdk";
+import { AgentClient, type BuyProductsRequest, closeMCPConnections } from "@adcp/sdk";
 
 const { SELLER_URL: url, SELLER_TOKEN: token } = process.env;
 const order = process.argv[2];
@@ -17,7 +17,8 @@ const product = feed.data.products?.[0];
 const pricing = product?.pricing_options?.[0]?.pricing_option_id;
 if (!product || !pricing || !feed.data.feed_version) throw new Error("the seller has nothing to sell");
 
-let bought = await seller.buyProducts({
+const request: BuyProductsRequest = {
+  idempotency_key: crypto.randomUUID(),
   account,
   brand: { domain: "shoes.example" },
   feed_version: feed.data.feed_version,
@@ -25,7 +26,10 @@ let bought = await seller.buyProducts({
   purchase_order_ref: order,
   start_time: "asap",
   end_time: "2099-01-01T00:00:00Z",
-});
+};
+let bought = await seller.buyProducts(request);
+// After a broken connection, the same key makes it safe to ask again.
+if (!bought.success && !bought.adcpError) bought = await seller.buyProducts(request);
 if (bought.submitted) bought = await bought.submitted.waitForCompletion(1000);
 
 console.log(bought.data && "media_buy_id" in bought.data ? `Bought ${bought.data.media_buy_id}` : bought.error);

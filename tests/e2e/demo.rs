@@ -36,8 +36,9 @@ async fn the_demo_plays_every_scene_agrees_with_the_seller_and_leaves_nothing() 
         "already been bought",
         "BUDGET_TOO_LOW",
         "approves",
-        "7 settled",
-        "6 purchases",
+        "17 refused (BUDGET_EXCEEDED)",
+        "10 settled",
+        "9 purchases",
         "They agree",
     ] {
         ran = ran.says(text);

@@ -10,6 +10,7 @@ use std::{
 use adcp_ledger_core::{Error, HistoryItem, OperationView, Page, State};
 use adcp_ledger_sandbox::{Behaviour, samples};
 use anyhow::{Context, ensure};
+use futures_util::future::try_join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -101,6 +102,7 @@ impl Show<'_> {
         }
         let order = self.crash().await?;
         self.buy_again(&order).await?;
+        self.runaway().await?;
         self.approval().await?;
         self.audit().await?;
         self.out.line(format_args!("\nThat took {:.1} s.", started.elapsed().as_secs_f64()))?;
@@ -139,6 +141,27 @@ impl Show<'_> {
         );
         self.aside("gateway", error["message"].as_str().unwrap_or_default())?;
         self.outcome(&self.out.paint(Style::Green, "refused"), order)
+    }
+
+    async fn runaway(&mut self) -> anyhow::Result<()> {
+        const ORDERS: usize = 20;
+        let title = "A runaway agent invents 20 orders of 1,000 USD, under a daily limit of 3,000";
+        let (stem, before) = (self.scene(title, Behaviour::Sync)?, self.stage.seller.total_purchases());
+        let orders: Vec<_> = (0..ORDERS).map(|n| format!("{stem}-{n}")).collect();
+        let responses =
+            try_join_all(orders.iter().map(|order| self.stage.buy_as_agent("big-screen", order))).await?;
+        let mut refusals = Vec::new();
+        for (order, response) in orders.iter().zip(&responses) {
+            match &response["adcp_error"] {
+                error if error["code"] == "BUDGET_EXCEEDED" => refusals.push(error),
+                _ => drop(self.reach(order, State::Completed).await?),
+            }
+        }
+        let bought = self.stage.seller.total_purchases() - before;
+        ensure!(bought == 3 && refusals.len() == ORDERS - bought, "the limit let {bought} orders through");
+        self.aside("gateway", refusals[0]["message"].as_str().unwrap_or_default())?;
+        let refused = self.out.paint(Style::Green, &format!("{} refused (BUDGET_EXCEEDED)", refusals.len()));
+        Ok(self.out.line(format_args!("   => {refused}; the seller counts {bought} purchases"))?)
     }
 
     async fn approval(&mut self) -> anyhow::Result<()> {

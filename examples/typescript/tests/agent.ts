@@ -42,6 +42,8 @@ async function call(command: Command): Promise<unknown> {
   // Left to a write, this lookup would register its callback under the write's own id.
   await connect(command).getCapabilities();
   let result = await seller[method](command.request);
+  // On a busy machine the SDK can spend so long compiling a schema that its idle connection is closed.
+  if (result.error?.includes("fetch failed")) result = await seller[method](command.request);
   if (result.submitted && command.callback) return { status: "submitted" };
   if (result.submitted) result = await result.submitted.waitForCompletion(200);
   return result.success ? result.data : { adcp_error: result.adcpError ?? result.error };
@@ -55,6 +57,7 @@ async function receive(command: Command): Promise<unknown> {
   return parsed.ok ? parsed.result : { adcp_error: `${parsed.code}: ${parsed.message}` };
 }
 
+console.log(JSON.stringify("ready"));
 for await (const line of createInterface({ input: process.stdin })) {
   const command = JSON.parse(line) as Command;
   const answer = await (command.body ? receive : call)(command).catch((error: unknown) => ({ adcp_error: String(error) }));

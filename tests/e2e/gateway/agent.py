@@ -69,6 +69,7 @@ async def receive(command: Json) -> Json:
     return outcome.payload.model_dump(mode="json")["result"]
 
 
+print(json.dumps("ready"), flush=True)
 for line in sys.stdin:
     command = json.loads(line)
     try:

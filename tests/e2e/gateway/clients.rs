@@ -49,7 +49,9 @@ impl Run {
         deployment.save();
         let (api, _others) = tokio::join!(deployment.serve("api"), deployment.serve("receiver,worker"));
         let url = Agent::new(&api.url("api").await, TOKEN).url;
-        Self { client, child, answers, seller, hooks, deployment, api, url, _others }
+        let mut run = Self { client, child, answers, seller, hooks, deployment, api, url, _others };
+        assert_eq!(run.hear().await, "ready");
+        run
     }
 
     async fn tell(&mut self, mut command: Value) {

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod clients;
+mod limits;
 mod reads;
 mod storyboards;
 mod transport;
