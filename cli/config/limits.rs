@@ -88,7 +88,9 @@ impl Config {
                     unpriced.push(seller.id.clone());
                 }
                 let has_approver = own().any(|it| it.role == Role::Operator && it.id != buyer.id);
-                if !has_approver && reaching.iter().any(|it| it.approve_above.is_some()) {
+                // Where there are buyers, an operator is taken to be their approver, who stages nothing.
+                let stages = buyer.role == Role::Buyer || own().all(|it| it.role == Role::Operator);
+                if stages && !has_approver && reaching.iter().any(|it| it.approve_above.is_some()) {
                     unapproved.push(format!("{} for {tenant}", buyer.id));
                 }
             }
