@@ -2,7 +2,7 @@
 //
 //   SELLER_URL=http://127.0.0.1:8420/mcp/sandbox SELLER_TOKEN=... npm start -- ORDER
 
-import { AgentClient, type BuyProductsRequest, closeMCPConnections } from "@adcp/sdk";
+import { AgentClient, closeMCPConnections } from "@adcp/sdk";
 
 const { SELLER_URL: url, SELLER_TOKEN: token } = process.env;
 const order = process.argv[2];
@@ -17,7 +17,7 @@ const product = feed.data.products?.[0];
 const pricing = product?.pricing_options?.[0]?.pricing_option_id;
 if (!product || !pricing || !feed.data.feed_version) throw new Error("the seller has nothing to sell");
 
-const request: BuyProductsRequest = {
+const request: Parameters<AgentClient["buyProducts"]>[0] = {
   idempotency_key: crypto.randomUUID(),
   account,
   brand: { domain: "shoes.example" },
