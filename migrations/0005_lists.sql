@@ -159,6 +159,10 @@ $$;
 -- An operation on a page, with about how many bytes it takes to load.
 create type listed as (key uuid, settled_at timestamptz, bytes integer);
 
+create function stored_bytes(document text, result bytea, latest bytea) returns integer
+language sql immutable
+return octet_length(document) + coalesce(octet_length(result), 0) + coalesce(octet_length(latest), 0);
+
 -- One page, newest first: by settlement if there is a range of it, else by staging. The page starts
 -- below `below_key`, or with a range, below (`below_time`, `below_key`).
 --
@@ -189,8 +193,7 @@ declare
                        and (($1).tenants is null or o.tenant = any (($1).tenants))
                        and ($2 is null or o.folded_key = $2) and ($4 is null or o.purchase_order_ref = $4) offset 0) o,
             lateral (select s.state, s.settled_at, s.disputed, s.media_buy_id,
-                            octet_length(s.document) + coalesce(octet_length(s.result), 0)
-                                + coalesce(octet_length(s.latest), 0) as bytes
+                            stored_bytes(s.document, s.result, s.latest) as bytes
                      from states s where s.key = o.key limit 1) s
             where is_within($1, o.seller, o.tool, s.state, o.principal, o.account)
               and ($3 is null or s.media_buy_id = $3) and ($5 is null or s.disputed = $5)
@@ -240,26 +243,6 @@ begin
         exit when cardinality(page) = size;
     end loop;
     return query select * from unnest(page);
-end
-$$;
-
--- The newest operations that have `wanted` as their id, natural key, purchase order or media buy.
-create function search(only_tenants text[], wanted text, size integer) returns table (key uuid)
-language plpgsql stable
-set search_path from current
-set enable_seqscan = off
-set jit = off
-as $$
-declare
-    top constant uuid := 'ffffffff-ffff-ffff-ffff-ffffffffffff';
-    within scope := row(only_tenants, null, null, null, null, null);
-begin
-    return query
-    select o.key from operations o where o.id = wanted and (only_tenants is null or o.tenant = any (only_tenants))
-    union select l.key from list(within, wanted, null, null, null, null, null, top, size) l
-    union select l.key from list(within, null, wanted, null, null, null, null, top, size) l
-    union select l.key from list(within, null, null, wanted, null, null, null, top, size) l
-    order by 1 desc limit size;
 end
 $$;
 

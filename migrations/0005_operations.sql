@@ -46,8 +46,8 @@ create unique index operations_by_request_key on operations (request_key_digest)
 create index operations_by_purchase_order on operations (purchase_order_ref, key) where purchase_order_ref is not null;
 
 -- What one commit added to a history. An operation's first few ride on its own row, if they are small.
--- The others are rows of the table `history`.
-create type history_part as (version integer, at timestamptz, entries text, evidence bytea);
+-- The others are rows of the table `history`. Here `entries` is the same JSON, compressed.
+create type history_part as (version integer, settles boolean, at timestamptz, entries bytea, evidence bytea);
 
 -- Where each unsettled operation stands. Every change compares and raises the version.
 --

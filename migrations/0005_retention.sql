@@ -138,7 +138,7 @@ begin
     keys := array(select key from settlements where key = any (keys) and not disputed and due_at is null);
     update settlements s
     set result = null, latest = null, continuation = null,
-        history = (select array_agg(row(h.version, h.at, h.entries, null)::history_part) from unnest(s.history) h)
+        history = (select array_agg(row(h.version, h.settles, h.at, h.entries, null)::history_part) from unnest(s.history) h)
     where key = any (keys);
     update operations set request = null, request_secrets = null where key = any (keys) and request is not null;
     update history set evidence = null where key = any (keys) and evidence is not null;

@@ -5,7 +5,8 @@
 -- What the ledger has worked out for one operation. All else is copied. Null `secrets` keeps the old ones.
 create type converted as (
     key uuid, principal text, account text, binding text, document text, reason text,
-    folded_key text, key_place integer, is_stop boolean, line uuid, blocks_at bigint, secrets bytea, request_secrets bytea);
+    folded_key text, key_place integer, is_stop boolean, line uuid, blocks_at bigint, names text,
+    secrets bytea, request_secrets bytea);
 
 create function upgrade_operations(batch converted[]) returns void
 language plpgsql
@@ -28,6 +29,9 @@ begin
     select s.key, s.due_at, s.version, s.disputed, s.tenant, c.principal, s.seller, s.tool, c.account, s.state,
            s.media_buy_id, c.is_stop, c.reason, c.document, s.continuation
     from unnest(batch) c join format_1_states s using (key) where s.settled_at is null;
+
+    insert into search_queue (batch)
+    select array_agg(row(c.key, o.tenant, c.names)::search_names) from unnest(batch) c join format_1_operations o using (key);
 
     insert into line_blockers (line, place, key)
     select c.line, c.blocks_at, c.key from unnest(batch) c where c.blocks_at is not null;
@@ -69,6 +73,7 @@ $$;
 create function finish_upgrade() returns void
 language plpgsql
 set search_path from current
+set enable_seqscan = on
 as $$
 begin
     if (select count(*) from format_1_operations) <> (select count(*) from operations) then
@@ -77,5 +82,6 @@ begin
     drop table format_1_operations, format_1_states;
     drop function upgrade_operations, upgrade_money, finish_upgrade;
     drop type converted, converted_spend, converted_buy;
+    analyze operations, open_operations, settlements, facets;
 end
 $$;

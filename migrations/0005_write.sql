@@ -10,7 +10,7 @@ create type decision as (
     key uuid, version integer, decided_at timestamptz, tenant text, principal text, seller text, tool text,
     account text, state text, due_at timestamptz, settled_at timestamptz, disputed boolean, media_buy_id text,
     is_stop boolean, is_waiting_for_thaw boolean, reason text,
-    document text, continuation bytea, result bytea, latest bytea, entries text, evidence bytea);
+    document text, continuation bytea, result bytea, latest bytea, entries bytea, evidence bytea);
 -- The version that a decision was made from.
 create type expectation as (key uuid, version integer, is_settled boolean);
 -- What a decision takes for granted: no freeze, no backoff, and this sum of the versions of its natural key's other purchases.
@@ -24,7 +24,7 @@ create type side_effect as (key uuid, request bytea, account uuid, backoff_until
 create function with_decision(history history_part[], d decision) returns history_part[]
 language sql immutable
 return case when d.entries is null then history
-            else history || row(d.version, d.decided_at, d.entries, d.evidence)::history_part end;
+            else history || row(d.version, d.settled_at is not null, d.decided_at, d.entries, d.evidence)::history_part end;
 
 -- Commits a batch of decisions, at most one per operation. Each is written whole or not at all: one
 -- that cannot be is named in `refused`, with the matching entry of `reasons`. An empty list is null.
@@ -36,7 +36,7 @@ create function write(
     staged new_operation[], expected expectation[],
     opened decision[], moved decision[], settled decision[], amended decision[],
     reliances reliance[], line_writes line_write[], used_keys replay_key[], history_rows history_row[], side_effects side_effect[],
-    events event[], buys buy_write[], charges charge[], reservations reservation[],
+    new_names search_names[], events event[], buys buy_write[], charges charge[], reservations reservation[],
     out now timestamptz, out refused uuid[], out reasons text[]
 )
 language plpgsql
@@ -217,6 +217,11 @@ begin
     if history_rows is not null then
         insert into history (key, version, at, entries, evidence)
         select * from unnest(history_rows) h where h.key <> all (refused);
+    end if;
+
+    if new_names is not null then
+        insert into search_queue (batch)
+        select array_agg(n) from unnest(new_names) n where n.key <> all (refused) having count(*) > 0;
     end if;
 
     if used_keys is not null then

@@ -26,6 +26,8 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../0005_upgrade.sql"),
         include_str!("../0005_lists.sql"),
         include_str!("../0005_console.sql"),
+        include_str!("../0005_search.sql"),
+        include_str!("../0005_clock.sql"),
         include_str!("../0005_retention.sql"),
         include_str!("../0005_outages.sql"),
         include_str!("../0005_write.sql")

@@ -209,6 +209,8 @@ async fn a_repeated_staging_is_not_acknowledged_before_the_standby_has_it() {
         eventually("the wait", async || (!primary.sql(waiting).await.unwrap().is_empty()).then_some(()))
             .await;
     };
+    // The first write records the ledger key, in a commit of its own.
+    world.buy("sync-0").await;
     standby.stop().await.unwrap();
     // A restart shows everyone the commits that were still waiting for the standby.
     for _ in 0..2 {

@@ -61,7 +61,8 @@ async fn unknown_fields_of_an_operation_its_pause_and_its_settlement_survive_cha
 async fn unknown_fields_of_a_binding_a_history_and_a_watch_are_read_past_and_kept() {
     let world = Setup::default().without_worker().start().await;
     let buy = world.buy("sync-1").await.media_buy_id.unwrap();
-    let rows = "insert into @.history (key, version, at, entries, evidence) select key, h.* from @.settlements, unnest(history) h;
+    let rows = "insert into @.history (key, version, at, entries, evidence) 
+                select key, 1, now(), '{\"source\": \"ledger\", \"state\": \"completed\", \"notes\": [[\"settlement\", \"Settled.\"]]}', null from @.settlements;
                 update @.settlements set history = null";
     world.sql(rows).await;
     let columns = [("operations", "binding"), ("history", "entries"), ("media_buys", "document")];

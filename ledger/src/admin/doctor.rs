@@ -152,6 +152,17 @@ impl Admin<'_> {
             let detail = format!("{} not the sum of the operations: {first}", differences.len());
             findings.push(Finding::failure("totals", detail, DAMAGED));
         }
+        let unreadable = self.ledger.store.unreadable_open_operations().await?;
+        if !unreadable.is_empty() {
+            let examples = unreadable[..unreadable.len().min(3)].join(", ");
+            let detail = format!(
+                "{} open operations cannot be read, so they cannot move: {examples}",
+                unreadable.len()
+            );
+            let remedy =
+                "Copy their rows back from a backup, or find out from their sellers what became of them.";
+            findings.push(Finding::failure("sealed data", detail, remedy));
+        }
         if findings.is_empty() {
             findings.push(Finding::ok(
                 "invariants",
@@ -210,6 +221,16 @@ impl Admin<'_> {
                 ),
             };
             Finding::warning("outage", detail, remedy)
+        }));
+        findings.extend(self.ledger.store.db.last_jump().await?.map(|(at, seconds)| {
+            let way = if seconds < 0.0 { "back" } else { "ahead" };
+            let detail =
+                format!("the database's clock jumped {way} by about {:.0} s at {at:.0}", seconds.abs());
+            Finding::warning(
+                "clock",
+                detail,
+                "Keep the server's clock in step with NTP, and let it slew and not step.",
+            )
         }));
         findings.extend(overview.key_moves.iter().map(|moved| {
             let detail = format!("the keys of {} moved from {} to {}", moved.seller, moved.from, moved.to);

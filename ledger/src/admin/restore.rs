@@ -30,7 +30,11 @@ impl Admin<'_> {
             let Some(last) = keys.last() else { break };
             (after, count) = (*last, count + keys.len() as u64);
             let mark = async |key| {
-                let snapshot = ledger.store.load(Find::Key(key), false).await?;
+                let snapshot = match ledger.store.load(Find::Key(key), false).await {
+                    // It has been reported, and what cannot be read cannot be sent.
+                    Err(Error::Unreadable(_)) => return Ok(()),
+                    snapshot => snapshot?,
+                };
                 ledger.apply(snapshot, &Incoming::new(Input::Acted(Action::Restored))).await.map(drop)
             };
             stream::iter(keys).map(mark).buffer_unordered(64).try_collect::<()>().await?;

@@ -81,9 +81,15 @@ impl Ledger {
                 true => self.store.surroundings(how.within, &snapshot, &buys, how.seller.is_shared).await?,
                 false => Surroundings::default(),
             };
-            let (decided, now) = (Moment::now(), self.store.db.now_within(how.within).await?);
-            let decide = |input: &Input| decide(&snapshot.op, &seen.around, input, &policy, now);
+            let (decided, time) = (Moment::now(), self.store.db.time_within(how.within).await?);
+            let (op, now) = (snapshot.op.after_setbacks(time.setbacks, &policy, time.now), time.now);
+            let decide = |input: &Input| decide(&op, &seen.around, input, &policy, now);
             let mut decision = decide(input);
+            // What a timer does cannot be undone, and a jump ahead may be.
+            let lapses = !op.is_settled() && now >= op.send_before && decision.next.had_no_effect();
+            if !time.is_steady && !op.intent.is_stop() && (*input == Input::Timer || lapses) {
+                return Err(Error::Unavailable("the database's clock has just jumped ahead".into()));
+            }
             let unchanged =
                 |snapshot, verdict, refused| Ok(Committed { snapshot, verdict, refused, decided });
 

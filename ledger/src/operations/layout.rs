@@ -22,7 +22,9 @@ use crate::{
         money, request,
         snapshot::Snapshot,
     },
-    store::{LineWrite, Reliance, Reservation, Write, around::Surroundings, history::Entries},
+    store::{
+        LineWrite, Reliance, Reservation, Write, around::Surroundings, history::Entries, search::new_names,
+    },
 };
 
 /// A decision, with what it was made from.
@@ -119,6 +121,7 @@ impl Ledger {
             request: request.map(|request| vault.seal(row, "request", &request)),
             entries: (!entries.is_empty()).then(|| stored_entries(entries, incoming, op.shown_state())),
             evidence: evidence.map(|bytes| vault.seal_beside(row, "evidence", bytes, result)),
+            names: new_names(&next.binding, (before.version > 0).then_some(&before.op), op),
             buys: buy_writes(&next, &effects, incoming),
             is_shared: how.seller.is_shared,
             watch_at: now + how.seller.poll_interval,

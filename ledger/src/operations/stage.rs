@@ -230,7 +230,7 @@ impl Ledger {
             accounts,
             packages: buy.map(|buy| buy.facts().budget.packages.into_keys().collect()),
             public_url: self.public_url(),
-            now: self.store.db.now_within(within).await?,
+            now: self.store.db.time_within(within).await?.now,
         };
         Ok(Draft { frozen: freeze(new, setting)?, peer })
     }

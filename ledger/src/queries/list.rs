@@ -11,10 +11,9 @@ use uuid::Uuid;
 
 use crate::{
     Error, OperationView, Queries, State, Tenants,
-    rules::ids::OperationKey,
     rules::ids::is_plain_text,
     rules::snapshot::Snapshot,
-    store::{Find, lists::Selection},
+    store::lists::{Listed, Selection},
 };
 
 /// Which operations to list. Every filter that is set must match exactly.
@@ -47,6 +46,7 @@ pub struct Filter {
     /// The `next_cursor` of the page before, under the same filters.
     pub cursor: Option<String>,
     /// The size of the page: [`Filter::DEFAULT_LIMIT`] if unset, and never above [`Filter::MAX_LIMIT`].
+    /// A page of large results ends sooner.
     pub limit: Option<usize>,
 }
 
@@ -167,11 +167,10 @@ impl Queries<'_> {
         let lists = try_join_all(selections.iter().map(|it| self.ledger.store.list(it, limit + 1))).await?;
         let mut listed: Vec<_> = lists.into_iter().flatten().collect();
         listed.sort_by_key(|it| Reverse(Cursor(it.settled_at.filter(|_| is_ranged), it.key)));
-        let next_cursor = (listed.len() > limit).then(|| {
-            let last = &listed[limit - 1];
-            Cursor(last.settled_at.filter(|_| is_ranged), last.key).to_string()
-        });
-        let mut items = self.views(listed.iter().take(limit).map(|it| it.key).collect()).await?;
+        let mut items = self.views(&listed[..limit.min(listed.len())]).await?;
+        let last = listed[..items.len()].last().filter(|_| listed.len() > items.len());
+        let next_cursor =
+            last.map(|last| Cursor(last.settled_at.filter(|_| is_ranged), last.key).to_string());
         // An operation may have moved on since its key was found.
         items.retain(|it| {
             filter.state.is_none_or(|state| it.is(state))
@@ -180,16 +179,21 @@ impl Queries<'_> {
         Ok(Page { items, next_cursor })
     }
 
-    /// The newest operations, up to [`Filter::DEFAULT_LIMIT`], whose id, natural key, purchase order or media buy is `text`.
+    /// Up to [`Filter::DEFAULT_LIMIT`] operations that have `text` in their id, natural key, purchase order, seller's
+    /// task id or a media buy's id, whatever the letter case and any invisible characters. Exact matches come
+    /// first, and then the newest.
     pub async fn search(self, tenants: &Tenants, text: &str) -> Result<Vec<OperationView>, Error> {
         if !is_plain_text(text) {
             return Ok(Vec::new());
         }
-        self.views(self.ledger.store.search(tenant_names(tenants), text, Filter::DEFAULT_LIMIT).await?).await
+        self.views(&self.ledger.store.search(tenant_names(tenants), text, Filter::DEFAULT_LIMIT).await?).await
     }
 
-    async fn views(self, keys: Vec<Uuid>) -> Result<Vec<OperationView>, Error> {
-        let loads = keys.into_iter().map(|key| self.ledger.store.load(Find::Key(OperationKey(key)), false));
-        Ok(try_join_all(loads).await?.iter().map(Snapshot::view).collect())
+    async fn views(self, listed: &[Listed]) -> Result<Vec<OperationView>, Error> {
+        let view = |(snapshot, error): (Snapshot, Option<Error>)| OperationView {
+            unreadable: error.map(|error| error.to_string()),
+            ..snapshot.view()
+        };
+        Ok(self.ledger.store.load_page(listed).await?.into_iter().map(view).collect())
     }
 }

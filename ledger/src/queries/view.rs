@@ -113,6 +113,9 @@ pub struct OperationView {
     /// When it settled.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub settled_at: Option<Timestamp>,
+    /// Why its sealed data, such as its result, cannot be read and is left out. Only in a list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
 }
 
 impl OperationView {
@@ -203,6 +206,7 @@ impl Snapshot {
             send_before: op.send_before,
             created_at: op.created_at,
             settled_at: winner.map(|winner| winner.at),
+            unreadable: None,
         }
     }
 

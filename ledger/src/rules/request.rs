@@ -30,7 +30,7 @@ const MAX_ANSWER_BYTES: usize = 1 << 20;
 const FIXED_MEMBERS: [&str; 5] =
     ["account", "idempotency_key", "push_notification_config", "adcp_version", "media_buy_id"];
 
-const DEFAULT_SEND_WITHIN: Duration = Duration::from_secs(86400);
+pub(crate) const DEFAULT_SEND_WITHIN: Duration = Duration::from_secs(86400);
 
 impl NewOperation {
     fn content(&self, request: &[u8]) -> Digest {

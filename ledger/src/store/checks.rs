@@ -137,10 +137,10 @@ impl Store {
                full join (select *, count(*) over (partition by key) as copies
                           from @.states where key > $1 and key <= $2) s using (key)
                left join (select key, bool_or(version = 1) as staged,
-                                 count(*) filter (where entries like '%["settlement",%') as settlements
-                          from (select key, version, entries from @.history
+                                 count(*) filter (where settles) as settlements
+                          from (select key, version, entries like '%["settlement",%' as settles from @.history
                                 union all
-                                select s.key, p.version, p.entries from @.states s, unnest(s.history) p) parts
+                                select s.key, p.version, p.settles from @.states s, unnest(s.history) p) parts
                           where key > $1 and key <= $2 group by key) h using (key)"#
         );
         let (mut after, mut total, mut broken) = (Uuid::nil(), 0, vec![(0, Vec::new()); INVARIANTS.len()]);

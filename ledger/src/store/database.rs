@@ -1,27 +1,21 @@
-//! The connection pool, and the database's clock.
+//! The connection pool.
 
-use std::{
-    sync::{Mutex, PoisonError, atomic::Ordering},
-    time::{Duration, Instant},
-};
+use std::{sync::atomic::Ordering, time::Duration};
 
 use adcp_ledger_postgres::Connector;
 use deadpool_postgres::{Manager, Object, Pool, Runtime};
-use jiff::Timestamp;
 use tokio_postgres::{
     GenericClient, Row, Transaction,
     error::SqlState,
     types::{ToSql, Type},
 };
 
-use super::readiness::Readiness;
+use super::{clock::Clock, readiness::Readiness};
 use crate::{Error, metrics::Metrics};
 
 /// A connection that is silent for this long is taken for dead.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 const POOL_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a reading of the database's clock is extended by the local monotonic one.
-const CLOCK_LIFETIME: Duration = Duration::from_secs(5);
 
 /// A query parameter with its type, which spares a round trip and a named statement.
 pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
@@ -38,7 +32,7 @@ pub(crate) struct Database {
     pub(super) connector: Connector,
     pub(crate) schema: String,
     qualifier: String,
-    clock: Mutex<Option<(Timestamp, Instant)>>,
+    pub(super) clock: Clock,
     pub(crate) metrics: Metrics,
     /// Of this process's ledger keys, in order.
     pub(super) key_fingerprints: Vec<String>,
@@ -78,7 +72,7 @@ impl Database {
             connector,
             schema: schema.into(),
             qualifier,
-            clock: Mutex::default(),
+            clock: Clock::default(),
             metrics,
             key_fingerprints,
             readiness: Readiness::default(),
@@ -146,31 +140,6 @@ impl Database {
             }
             _ => Error::Unavailable("no database connection became available in time".into()),
         })
-    }
-
-    /// The database's clock. It errs early, never late, so a lease is never thought over before it is.
-    pub(crate) async fn now(&self) -> Result<Timestamp, Error> {
-        let reading = *self.clock.lock().unwrap_or_else(PoisonError::into_inner);
-        match reading.map(|(time, read_at)| (time, read_at.elapsed())) {
-            Some((time, age)) if age < CLOCK_LIFETIME => {
-                Ok(time + Duration::from_micros(age.as_micros() as u64))
-            }
-            _ => self.read_clock(None).await,
-        }
-    }
-
-    /// The same, but a host's transaction never waits for a connection of ours.
-    pub(crate) async fn now_within(&self, within: Within<'_, '_>) -> Result<Timestamp, Error> {
-        if within.is_some() { self.read_clock(within).await } else { self.now().await }
-    }
-
-    async fn read_clock(&self, within: Within<'_, '_>) -> Result<Timestamp, Error> {
-        Ok(self.set_clock(self.query_within(within, "select clock_timestamp()", &[]).await?[0].get(0)))
-    }
-
-    pub(crate) fn set_clock(&self, time: Timestamp) -> Timestamp {
-        *self.clock.lock().unwrap_or_else(PoisonError::into_inner) = Some((time, Instant::now()));
-        time
     }
 }
 

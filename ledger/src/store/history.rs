@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::{Row, types::Type};
 
-use super::{Store, param, snapshot::parse};
+use super::{Store, param, snapshot::parse, vocabulary::PHRASES};
 use crate::{Error, rules::snapshot::Snapshot};
 
 /// One commit's entries, as they are stored.
@@ -24,6 +25,11 @@ pub(crate) struct Entries<'a> {
     pub(crate) label: Option<Cow<'a, str>>,
 }
 
+/// Entries as they ride on an operation's row.
+pub(super) fn compress(entries: &str) -> Vec<u8> {
+    compress_prepend_size_with_dict(entries.as_bytes(), PHRASES.as_bytes())
+}
+
 /// What one commit added.
 pub(crate) struct Part {
     pub(crate) version: i32,
@@ -36,9 +42,10 @@ pub(crate) struct Part {
 impl Store {
     /// The history up to a snapshot, oldest first. The winner's evidence opens only beside the result, so nothing newer is read.
     pub(crate) async fn history(&self, snapshot: &Snapshot) -> Result<Vec<Part>, Error> {
-        let sql = "select * from (select version, at, entries, evidence from @.history where key = $1
+        let sql = "select * from (select version, at, entries, evidence, null as compressed from @.history where key = $1
                                   union all
-                                  select h.* from @.states s, unnest(s.history) h where s.key = $1) parts
+                                  select h.version, h.at, null, h.evidence, h.entries
+                                  from @.states s, unnest(s.history) h where s.key = $1) parts
                    where version <= $2 order by version";
         let params = [param(&snapshot.key.0, Type::UUID), param(&snapshot.version, Type::INT4)];
         let result = snapshot.result.as_ref().map(|result| result.get().as_bytes());
@@ -48,7 +55,13 @@ impl Store {
             Ok(Part {
                 version: row.get(0),
                 at: row.get(1),
-                entries: parse(row.get::<_, &str>(2).as_bytes())?,
+                entries: match row.get::<_, Option<&str>>(2) {
+                    Some(json) => parse(json.as_bytes())?,
+                    None => parse(
+                        &decompress_size_prepended_with_dict(row.get(4), PHRASES.as_bytes())
+                            .unwrap_or_default(),
+                    )?,
+                },
                 evidence: row.get::<_, Option<&[u8]>>(3).map(open).transpose()?,
             })
         };

@@ -1,8 +1,8 @@
-//! Pages of operations, search and the overview.
+//! Pages of operations, and the overview.
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use tokio_postgres::types::Type;
+use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
 use super::{Store, param, snapshot::parse};
@@ -30,6 +30,14 @@ pub(crate) struct Selection<'a> {
 pub(crate) struct Listed {
     pub(crate) key: Uuid,
     pub(crate) settled_at: Option<Timestamp>,
+    /// How much it takes to fetch, while it is still compressed.
+    pub(super) bytes: usize,
+}
+
+impl Listed {
+    pub(super) fn of(row: &Row) -> Self {
+        Self { key: row.get(0), settled_at: row.get(1), bytes: row.get::<_, i32>(2) as usize }
+    }
 }
 
 impl Store {
@@ -54,19 +62,7 @@ impl Store {
         ];
         let sql = "select * from @.list(row($1, $2, $3, $4, $5, $6), $7, $8, $9, $10, $11, $12, $13, $14)";
         let rows = self.db.query(sql, &params).await?;
-        Ok(rows.iter().map(|row| Listed { key: row.get(0), settled_at: row.get(1) }).collect())
-    }
-
-    pub(crate) async fn search(
-        &self,
-        tenants: Option<Vec<&str>>,
-        text: &str,
-        size: usize,
-    ) -> Result<Vec<Uuid>, Error> {
-        let size = size as i32;
-        let params = [param(&tenants, Type::TEXT_ARRAY), param(&text, Type::TEXT), param(&size, Type::INT4)];
-        let rows = self.db.query("select * from @.search($1, $2, $3)", &params).await?;
-        Ok(rows.iter().map(|row| row.get(0)).collect())
+        Ok(rows.iter().map(Listed::of).collect())
     }
 
     /// What is open, late, disputed or unpublished. Counting stops at `cap`.

@@ -33,6 +33,8 @@ impl Store {
         share: usize,
         in_hand: &[(&str, &str, usize)],
     ) -> Result<Vec<Claimed>, Error> {
+        // So an idle worker notices a setback too, after which nothing might fall due.
+        self.db.time().await?;
         let count = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
         let (lease, total, share, states) = (lease.as_secs_f64(), count(total), count(share), known_states());
         let (tenants, (sellers, counts)): (Vec<_>, (Vec<_>, Vec<_>)) =

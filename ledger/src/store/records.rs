@@ -2,11 +2,18 @@
 //!
 //! They are sent as parameters of unknown type, which the server takes from the function that is
 //! called. So no type is ever looked up, and a statement behind a pooler stays one round trip.
+//! The driver's derived composites need that lookup, and one array for each column would pass
+//! PostgreSQL's limit of 100 arguments.
+
+use std::sync::LazyLock;
 
 use bytes::{BufMut, BytesMut};
 use jiff::Timestamp;
-use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 use uuid::Uuid;
+
+static ARRAY: LazyLock<Type> =
+    LazyLock::new(|| Type::new("records".into(), 0, Kind::Array(Type::RECORD), String::new()));
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -15,13 +22,12 @@ pub(super) fn records<'a, R: Copy + Send + Sync + 'a>(
     rows: Vec<R>,
     fields: fn(R, &mut Record<'_>),
 ) -> Box<dyn ToSql + Send + Sync + 'a> {
-    Box::new(Records { rows, fields })
+    Box::new(Records(rows.into_iter().map(|row| Row(row, fields)).collect()))
 }
 
-struct Records<R> {
-    rows: Vec<R>,
-    fields: fn(R, &mut Record<'_>),
-}
+struct Records<R>(Vec<Row<R>>);
+
+struct Row<R>(R, fn(R, &mut Record<'_>));
 
 /// A value whose SQL type follows from its Rust type.
 pub(super) trait Field: ToSql {
@@ -44,60 +50,37 @@ impl<T: Field> Field for &T {
 /// One record being written.
 pub(super) struct Record<'a> {
     out: &'a mut BytesMut,
-    count: usize,
-    failure: Option<Failure>,
+    count: Result<u32, Failure>,
 }
 
 impl Record<'_> {
+    /// Appends a field as its type, its length or -1 for null, and its bytes.
     pub(super) fn put<T: Field>(&mut self, value: T) -> &mut Self {
-        self.count += 1;
         self.out.put_u32(T::TYPE.oid());
-        let length = Blank::leave(self.out);
-        match value.to_sql(&T::TYPE, self.out) {
-            Ok(IsNull::No) => length.fill_with_length(self.out),
-            Ok(IsNull::Yes) => {}
-            Err(failure) => self.failure = Some(failure),
+        self.out.put_i32(-1);
+        let start = self.out.len();
+        match (value.to_sql(&T::TYPE, self.out), &mut self.count) {
+            (Err(failure), count) => *count = Err(failure),
+            (Ok(is_null), count) => {
+                count.iter_mut().for_each(|count| *count += 1);
+                if let IsNull::No = is_null {
+                    let length = (self.out.len() - start) as u32;
+                    self.out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+                }
+            }
         }
         self
     }
 }
 
-/// Room for a number that is known only later. Left as it is, it says "null".
-struct Blank(usize);
-
-impl Blank {
-    fn leave(out: &mut BytesMut) -> Self {
-        out.put_i32(-1);
-        Self(out.len())
-    }
-
-    fn fill(self, out: &mut BytesMut, number: usize) {
-        out[self.0 - 4..self.0].copy_from_slice(&(number as u32).to_be_bytes());
-    }
-
-    fn fill_with_length(self, out: &mut BytesMut) {
-        let length = out.len() - self.0;
-        self.fill(out, length);
-    }
-}
-
-impl<R: Copy> ToSql for Records<R> {
+impl<R: Copy> ToSql for Row<R> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
-        if self.rows.is_empty() {
-            return Ok(IsNull::Yes);
-        }
-        let (dimensions, has_nulls, first_index) = (1, 0, 1);
-        for word in [dimensions, has_nulls, Type::RECORD.oid(), self.rows.len() as u32, first_index] {
-            out.put_u32(word);
-        }
-        for row in &self.rows {
-            let (length, fields) = (Blank::leave(out), Blank::leave(out));
-            let mut record = Record { out, count: 0, failure: None };
-            (self.fields)(*row, &mut record);
-            let count = record.failure.map_or(Ok(record.count), Err)?;
-            fields.fill(out, count);
-            length.fill_with_length(out);
-        }
+        let start = out.len();
+        out.put_u32(0);
+        let mut record = Record { out, count: Ok(0) };
+        (self.1)(self.0, &mut record);
+        let count = record.count?;
+        out[start..start + 4].copy_from_slice(&count.to_be_bytes());
         Ok(IsNull::No)
     }
 
@@ -108,8 +91,26 @@ impl<R: Copy> ToSql for Records<R> {
     to_sql_checked!();
 }
 
+impl<R: Copy> ToSql for Records<R> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        if self.0.is_empty() { Ok(IsNull::Yes) } else { self.0.to_sql(&ARRAY, out) }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+impl<R> std::fmt::Debug for Row<R> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("record")
+    }
+}
+
 impl<R> std::fmt::Debug for Records<R> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} records", self.rows.len())
+        write!(formatter, "{} records", self.0.len())
     }
 }

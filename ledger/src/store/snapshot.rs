@@ -10,6 +10,7 @@ use tokio_postgres::Row;
 
 use super::{
     Find, Store, Within,
+    lists::Listed,
     read::{Read, read},
 };
 use crate::{
@@ -30,6 +31,9 @@ static UNSEALING: LazyLock<Pool> = LazyLock::new(|| Pool::new(8 << 20));
 fn withheld(row: &Row) -> Option<usize> {
     row.get::<_, Option<i32>>("withheld").map(|size| size as usize)
 }
+
+/// A page ends with the operation that takes its results past this.
+const PAGE_BYTES: usize = 2 << 20;
 
 impl Store {
     /// Reads one operation, sharing a round trip with concurrent readers.
@@ -59,10 +63,63 @@ impl Store {
         withheld(&row).is_none().then(|| self.unseal(&row)).transpose()
     }
 
+    /// Loads as many of a page's first operations as fit in [`PAGE_BYTES`], and at least one. An operation
+    /// whose sealed values cannot be opened comes without them, beside the reason.
+    pub(crate) async fn load_page(&self, listed: &[Listed]) -> Result<Vec<(Snapshot, Option<Error>)>, Error> {
+        let mut stored = 0;
+        let fits = listed.iter().take_while(|it| {
+            stored += it.bytes;
+            stored - it.bytes < PAGE_BYTES
+        });
+        let reads: Vec<_> =
+            fits.map(|it| Read { find: Find::Key(OperationKey(it.key)), with_request: false }).collect();
+        let (mut page, mut opened) = (Vec::new(), 0);
+        for row in read(&self.db, None, &reads, None).await?.iter().flatten() {
+            let (snapshot, error) = match self.assemble(row, true) {
+                Ok(snapshot) => (snapshot, None),
+                Err(error) => (self.assemble(row, false)?, Some(error)),
+            };
+            opened += [&snapshot.result, &snapshot.latest]
+                .into_iter()
+                .flatten()
+                .map(|it| it.get().len())
+                .sum::<usize>();
+            page.push((snapshot, error));
+            if opened >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
+    /// The tenant and id of each open operation whose sealed values cannot be opened.
+    pub(crate) async fn unreadable_open_operations(&self) -> Result<Vec<String>, Error> {
+        let (mut after, mut found) = (OperationKey(uuid::Uuid::nil()), Vec::new());
+        loop {
+            let keys = self.open_keys_after(after).await?;
+            let Some(last) = keys.last() else { return Ok(found) };
+            after = *last;
+            let reads: Vec<_> =
+                keys.into_iter().map(|key| Read { find: Find::Key(key), with_request: false }).collect();
+            let rows = read(&self.db, None, &reads, None).await?;
+            let name = |row: &Row| format!("{}/{}", row.get::<_, &str>("tenant"), row.get::<_, &str>("id"));
+            found.extend(rows.iter().flatten().filter(|row| self.assemble(row, true).is_err()).map(name));
+        }
+    }
+
     fn unseal(&self, row: &Row) -> Result<Snapshot, Error> {
+        self.assemble(row, true).inspect_err(|error| {
+            let (tenant, operation): (&str, &str) = (row.get("tenant"), row.get("id"));
+            tracing::error!(tenant, operation, %error, "an operation is unreadable");
+        })
+    }
+
+    /// Unless it `opens` them, the sealed values are left out.
+    fn assemble(&self, row: &Row, opens: bool) -> Result<Snapshot, Error> {
         let key = OperationKey(row.get("key"));
         let open = |column: &str| {
             row.get::<_, Option<&[u8]>>(column)
+                .filter(|_| opens)
                 .map(|sealed| self.vault.open(key.as_bytes(), column, sealed))
                 .transpose()
         };
@@ -77,7 +134,8 @@ impl Store {
             (Ok(op), Ok(continuation), Some(_)) => (Operation { continuation, ..op }, None),
             _ => (readable_part(document), Some(state.into())),
         };
-        let mut secrets: Secrets = parse(&open("secrets")?.unwrap_or_default())?;
+        let mut secrets: Secrets =
+            open("secrets")?.as_deref().map_or_else(|| Ok(Secrets::new(rand::random())), parse)?;
         secrets.in_request = open("request_secrets")?.as_deref().map_or(Ok(Vec::new()), parse)?;
         Ok(Snapshot {
             key,

@@ -72,6 +72,8 @@ impl Store {
         if !self.db.is_upgrading(&transaction).await? {
             return Ok(0);
         }
+        // The new tables grow faster than their statistics.
+        transaction.batch_execute("set local enable_seqscan = off; set local jit = off").await?;
         // Batches are stored in the order of their keys, so the last key stored is where to go on from.
         let sql = "select * from (
                        select *, sum(size) over (order by key rows unbounded preceding) - size as before
@@ -142,6 +144,7 @@ impl Store {
                 row.put((it.op.intent == Intent::Purchase).then_some(it.op.key_place.number));
                 row.put(it.op.intent.is_stop()).put(it.binding.lines().first().copied());
                 row.put(it.op.place.filter(|place| place.blocks).map(|place| place.number));
+                row.put(super::search::new_names(&it.binding, None, &it.op));
                 row.put(it.secrets.as_ref().map(|secrets| seal("secrets", to_json(secrets))));
                 row.put(in_request.map(|all| seal("request_secrets", to_json(all))));
             });

@@ -60,12 +60,28 @@ pub(super) const VOCABULARY: &str = concat!(
     "\n",
 );
 
+/// The same for history entries.
+pub(super) const PHRASES: &str = concat!(
+    r#"{"source":"caller","state":"staged","notes":[["staged","Staged."]],"actor":""#,
+    r#"{"source":"caller","state":"dispatching","#,
+    r#""notes":[["staged","Staged."],["attempt","Attempt 1 began."]],"actor":""#,
+    r#"{"source":"ledger","state":"dispatching","notes":[["attempt","Attempt 1 began."]]}"#,
+    r#"{"source":"direct","state":"submitted","notes":[["observation","The seller has it."]]}"#,
+    r#"{"source":"poll","state":"working","notes":[["action","Staged and held."]],"detail":""#,
+    r#"{"source":"direct","state":"completed","#,
+    r#""notes":[["settlement","Settled as completed."]],"label":"completed"}"#,
+    r#"{"source":"callback","state":"completed","#,
+    r#""notes":[["settlement","Settled as completed."]],"actor":"key "#,
+);
+
 #[cfg(test)]
 mod tests {
     use sha2::{Digest, Sha256};
 
     #[test]
-    fn the_vocabulary_is_the_one_that_stored_values_were_compressed_with() {
+    fn the_dictionaries_are_those_that_stored_values_were_compressed_with() {
+        let digest = hex::encode(Sha256::digest(super::PHRASES));
+        assert_eq!(digest, "933f8e08f801322fda2367a0c0657f23512203f8c3ab8d516f495c265a0619da");
         let digest = hex::encode(Sha256::digest(super::VOCABULARY));
         assert_eq!(digest, "9b32eb0be75e140e81b9efed340cf68d413ad7029b85960d7f174a72aa26ebdb");
     }

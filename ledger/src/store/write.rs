@@ -28,7 +28,7 @@ static SQL: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// How many lists the function takes.
-const LISTS: usize = 15;
+const LISTS: usize = 16;
 /// The history of an operation's first commits rides on its own row. Every move rewrites that, so it is bounded.
 pub(super) const RIDING_COMMITS: i32 = 5;
 const RIDING_BYTES: usize = 1200;
@@ -59,6 +59,8 @@ pub(crate) struct Write {
     pub(crate) latest: Option<Vec<u8>>,
     pub(crate) entries: Option<String>,
     pub(crate) evidence: Option<Vec<u8>>,
+    /// The names that it can newly be searched by.
+    pub(crate) names: Option<String>,
     pub(crate) buys: Vec<BuyWrite>,
     /// When the seller is first asked about those buys.
     pub(crate) watch_at: Timestamp,
@@ -237,7 +239,8 @@ impl<'a> Arguments<'a> {
             row.put(w.is_stop).put(w.is_waiting_for_thaw).put(w.reason);
             row.put(&w.document).put(&w.continuation).put(&w.result).put(&w.latest);
             let rides = w.history_rides();
-            row.put(w.entries.as_ref().filter(|_| rides)).put(w.evidence.as_ref().filter(|_| rides));
+            row.put(w.entries.as_deref().filter(|_| rides).map(super::history::compress))
+                .put(w.evidence.as_ref().filter(|_| rides));
         };
         let lists = [
             records(new, |(w, (new, key_place)), row| {
@@ -281,6 +284,9 @@ impl<'a> Arguments<'a> {
             records(those(Write::has_side_effect), |w, row| {
                 row.put(w.key.0).put(&w.request).put(w.binding.account_digest());
                 row.put(w.backoff_until);
+            }),
+            records(those(|w| w.names.is_some()), |w, row| {
+                row.put(w.key.0).put(&w.binding.tenant).put(&w.names);
             }),
             records(events, |(w, event), row| {
                 row.put(w.key.0).put(&event.tenant).put(&event.id).put(&event.kind);

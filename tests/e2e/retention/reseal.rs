@@ -42,9 +42,9 @@ async fn after_a_reseal_beside_live_work_the_old_key_can_be_dropped() {
     order.request["ext"] = json!({"bank": {"iban": "DE89370400440532013000"}});
     world.send("sync-1", order).await;
     world.sql(&copy_events(1500)).await;
-    let rows = "insert into @.history (key, version, at, entries, evidence) select key, h.* from @.settlements, unnest(history) h;
-                update @.settlements set history = null";
-    world.sql(rows).await;
+    // Evidence that comes after settlement has a row of its own.
+    world.buy("double_book-1").await;
+    world.until("double_book-1", |it| it.disputed).await;
     assert!(world.buy("pause-1").await.is(State::InputRequired));
     world.buy("late_artifact-1").await;
     let stop = world.shutdown.child_token();

@@ -64,6 +64,7 @@ impl<P> Operation<P> {
             send_before: self.send_before,
             attempts: self.attempts,
             pauses: self.pauses,
+            setbacks: self.setbacks,
             key_place: self.key_place,
             place: self.place,
             seller_task_id: self.seller_task_id,

@@ -20,6 +20,7 @@ mod reason;
 mod replies;
 mod reviewing;
 mod sending;
+mod setback;
 mod settled;
 mod settling;
 mod staging;

@@ -35,6 +35,9 @@ pub struct Operation<P = Phase> {
     /// How many pauses there have been.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pauses: u32,
+    /// How often the clock had been put back when its times were set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setbacks: u32,
     /// A purchase's place under its natural key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key_place: KeyPlace,

@@ -21,6 +21,7 @@ impl Operation {
             send_before,
             attempts: 0,
             pauses: 0,
+            setbacks: 0,
             key_place: Default::default(),
             place: None,
             seller_task_id: None,
