@@ -35,13 +35,13 @@ end
 $$;
 
 -- The `size` oldest open operations that wait for one reason.
-create function waiting(tenants text[], for_reason text, size integer) returns setof uuid
+create function waiting(tenants text[], for_reason text, size integer) returns setof listed
 language sql stable
 set search_path from current
 set jit = off
 begin atomic
-    select o.key from waits(tenants, 0) w, lateral (
-        select o.key from open_operations o where (o.tenant, o.reason, o.seller) = (w.tenant, w.reason, w.seller)
+    select o.key, null::timestamptz, octet_length(o.document) from waits(tenants, 0) w, lateral (
+        select o.key, o.document from open_operations o where (o.tenant, o.reason, o.seller) = (w.tenant, w.reason, w.seller)
         order by o.key limit size) o
     where w.reason = for_reason order by o.key limit size;
 end;

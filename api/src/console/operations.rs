@@ -10,7 +10,7 @@ use super::{
     filters::PURCHASES,
     form::{Form, as_they_are},
     layout::Page,
-    parts::{MONEY, OPERATIONS, empty, link, operation_link, relative, table},
+    parts::{MONEY, OPERATIONS, empty, link, operation_link, relative, sentence, table},
     session::Visit,
     words::{self, standing},
 };
@@ -39,7 +39,11 @@ pub(super) fn name(operation: &OperationView) -> Markup {
 }
 
 fn state(operation: &OperationView) -> Markup {
-    html! { (standing(operation)) @if let Some(words) = words::wait(operation) { small { (words) } } }
+    html! {
+        (standing(operation))
+        @if let Some(words) = words::wait(operation) { small { (words) } }
+        @if let Some(why) = &operation.unreadable { small.warning { (sentence(why)) } }
+    }
 }
 
 fn amount(operation: &OperationView) -> Markup {

@@ -1,13 +1,10 @@
 //! What a console asks beyond lists and the overview.
 
-use futures_util::future::try_join_all;
 use serde::Deserialize;
 use uuid::Uuid;
 
 use super::list::tenant_names;
-use crate::{
-    Error, Filter, OperationView, Overview, Queries, Reason, Tenants, rules::ids::OperationKey, store::Find,
-};
+use crate::{Error, Filter, OperationView, Overview, Queries, Reason, Tenants};
 
 /// The most values that are offered for one filter.
 const MAX_CHOICES: i32 = 1000;
@@ -57,9 +54,8 @@ impl Queries<'_> {
         limit: usize,
     ) -> Result<Vec<OperationView>, Error> {
         let limit = limit.min(Filter::MAX_LIMIT) as i32;
-        let keys = self.ledger.store.waiting(tenant_names(tenants), reason.code(), limit).await?;
-        let loads = keys.into_iter().map(|key| self.ledger.store.load(Find::Key(OperationKey(key)), false));
-        let mut views: Vec<_> = try_join_all(loads).await?.iter().map(|it| it.view()).collect();
+        let listed = self.ledger.store.waiting(tenant_names(tenants), reason.code(), limit).await?;
+        let mut views = self.views(&listed).await?;
         // An operation may have moved on since its key was found.
         views.retain(|it| it.reason_code == Some(reason));
         Ok(views)

@@ -189,7 +189,7 @@ impl Queries<'_> {
         self.views(&self.ledger.store.search(tenant_names(tenants), text, Filter::DEFAULT_LIMIT).await?).await
     }
 
-    async fn views(self, listed: &[Listed]) -> Result<Vec<OperationView>, Error> {
+    pub(super) async fn views(self, listed: &[Listed]) -> Result<Vec<OperationView>, Error> {
         let view = |(snapshot, error): (Snapshot, Option<Error>)| OperationView {
             unreadable: error.map(|error| error.to_string()),
             ..snapshot.view()

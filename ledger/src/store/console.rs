@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::{Store, param, snapshot::parse};
+use super::{Store, lists::Listed, param, snapshot::parse};
 use crate::Error;
 
 impl Store {
@@ -41,7 +41,7 @@ impl Store {
         tenants: Option<Vec<&str>>,
         reason: &str,
         limit: i32,
-    ) -> Result<Vec<Uuid>, Error> {
+    ) -> Result<Vec<Listed>, Error> {
         let params =
             [param(&tenants, Type::TEXT_ARRAY), param(&reason, Type::TEXT), param(&limit, Type::INT4)];
         Ok(self
@@ -49,7 +49,7 @@ impl Store {
             .query("select * from @.waiting($1, $2, $3)", &params)
             .await?
             .iter()
-            .map(|row| row.get(0))
+            .map(Listed::of)
             .collect())
     }
 

@@ -71,6 +71,20 @@ async fn an_operator_resolves_a_stuck_buy() {
 
 #[tokio::test]
 #[ignore = "needs Chromium and ADCP_TEST_PYTHON"]
+async fn a_viewer_finds_an_order_by_whatever_they_remember() {
+    let world = Setup::default().slow_polls().start().await;
+    let mut new = world.order("sync-PO-7781");
+    new.natural_key = "Spring Launch".into();
+    world.send("op-spring", new).await;
+    let task = world.buy("manual-1").await.seller_task_id.unwrap();
+    world.buy("double_book-1").await;
+    let disputed = world.until("double_book-1", |it| it.disputed).await;
+    let second = disputed.other_media_buy_ids.iter().find(|id| Some(*id) != disputed.media_buy_id.as_ref());
+    job_in(&world, "find_an_order", &[&task, second.unwrap()]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium and ADCP_TEST_PYTHON"]
 async fn a_buyer_sees_what_an_order_buys_before_sending_it() {
     let world = priced().start().await;
     hold(&world, "async-1", large("async-1")).await;
