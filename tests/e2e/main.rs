@@ -28,6 +28,7 @@ mod money;
 mod official_seller;
 mod outages;
 mod previous_release;
+mod promises;
 mod reconcile;
 mod recovery;
 mod retention;
