@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::{sync::OwnedSemaphorePermit, time::sleep};
 
 use crate::{
-    plan::{Order, SELLERS},
+    plan::{Change, Instruction, LIMITED, Order, SELLERS},
     support::process::Api,
 };
 
@@ -23,6 +23,10 @@ pub struct Told {
     pub order: Order,
     /// The id under which the order was acknowledged.
     pub id: Option<String>,
+    /// Whether the order was refused at the limit.
+    pub refused: bool,
+    /// The answer to each change that has had one: acknowledged, or else refused at the limit.
+    pub changes: Vec<bool>,
     /// The operation, each time that it was shown as settled.
     pub settlements: Vec<Value>,
     /// The pauses whose answers were acknowledged.
@@ -39,8 +43,15 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(api: Api, order: Order) -> Self {
-        let told =
-            Told { order: order.clone(), id: None, settlements: vec![], answered: vec![], surprises: vec![] };
+        let told = Told {
+            order: order.clone(),
+            id: None,
+            refused: false,
+            changes: vec![],
+            settlements: vec![],
+            answered: vec![],
+            surprises: vec![],
+        };
         Self { api, order, told: Arc::new(Mutex::new(told)) }
     }
 
@@ -51,8 +62,13 @@ impl Caller {
     pub async fn run(self, place: OwnedSemaphorePermit) {
         let id = self.stage().await;
         drop(place);
-        if let Some(id) = id.filter(|_| self.order.waits || self.order.pauses()) {
-            self.follow(&format!("/v1/operations/{id}")).await;
+        let Order { waits, changes, .. } = &self.order;
+        let Some(id) = id.filter(|_| *waits || self.order.pauses() || !changes.is_empty()) else { return };
+        let outcome = self.follow(&format!("/v1/operations/{id}")).await;
+        if let Some(buy) = outcome["media_buy_id"].as_str() {
+            for change in changes {
+                self.change(buy, change).await;
+            }
         }
     }
 
@@ -63,7 +79,7 @@ impl Caller {
             sleep(RETRY).await;
             return None;
         };
-        if answer["settled"] == true {
+        if answer["settled"] == true && answer["natural_key"] == self.order.name {
             self.told.lock().unwrap().settlements.push(answer.clone());
         }
         Some((status, answer))
@@ -73,11 +89,47 @@ impl Caller {
         self.told.lock().unwrap().surprises.push(format!("{what}: {answer:?}"));
     }
 
+    fn body(&self, tool: &str, natural_key: &str, mut request: Value) -> Value {
+        request["account"] = json!({"account_id": format!("acct-{}", self.order.account)});
+        json!({"seller": SELLERS[self.order.seller], "tool": tool, "natural_key": natural_key, "request": request})
+    }
+
+    fn is_at_limit(&self, (status, problem): &(u16, Value)) -> bool {
+        *status == 409 && problem["code"] == "limit_exceeded" && self.order.tenant == LIMITED
+    }
+
+    async fn change(&self, buy: &str, Change { name, instruction }: &Change) {
+        let mut request = match instruction {
+            Instruction::Budget(amount) => {
+                json!({"packages": [{"package_id": format!("{buy}.0"), "budget": amount}]})
+            }
+            Instruction::Pause => json!({"paused": true}),
+            Instruction::Resume => json!({"paused": false}),
+        };
+        (request["media_buy_id"], request["context"]) = (buy.into(), json!({"sandbox": name}));
+        let body = self.body("update_media_buy", name, request);
+        let accepted = loop {
+            match self.call(Method::PUT, &format!("/v1/operations/{name}"), Some(&body)).await {
+                Some((200 | 201, _)) => break true,
+                Some(answer) if self.is_at_limit(&answer) => break false,
+                Some(answer) => {
+                    self.surprise("staging a change", answer);
+                    break false;
+                }
+                None => {}
+            }
+        };
+        self.told.lock().unwrap().changes.push(accepted);
+    }
+
     async fn stage(&self) -> Option<String> {
-        let Order { name, seller, account, waits, plans_again, .. } = &self.order;
-        let mut request = samples::buy(name);
-        request["account"]["account_id"] = format!("acct-{account}").into();
-        let body = json!({"seller": SELLERS[*seller], "natural_key": name, "request": request});
+        let Order { name, seller, waits, plans_again, budget, .. } = &self.order;
+        let (tool, mut request, lines) = match SELLERS[*seller] {
+            "careless" => ("create_media_buy", samples::create_media_buy(name), "packages"),
+            _ => ("buy_products", samples::buy(name), "purchases"),
+        };
+        request[lines][0]["budget"] = (*budget).into();
+        let body = self.body(tool, name, request);
         let mut ids = [name.clone(), format!("{name}.again")];
         loop {
             let path = format!("/v1/operations/{}?wait={}", ids[0], u8::from(*waits));
@@ -87,6 +139,10 @@ impl Caller {
                 }
                 Some((409, problem)) if *plans_again && problem["code"] == "natural_key_held" => {
                     ids.reverse()
+                }
+                Some(answer) if self.is_at_limit(&answer) => {
+                    self.told.lock().unwrap().refused = true;
+                    return None;
                 }
                 None if *plans_again => ids.reverse(),
                 None => {}
@@ -99,13 +155,16 @@ impl Caller {
     }
 
     /// Waits for the outcome, and answers each pause on the way.
-    async fn follow(&self, path: &str) {
+    async fn follow(&self, path: &str) -> Value {
         loop {
             match self.call(Method::GET, &format!("{path}?wait=5"), None).await {
-                Some((200, operation)) if operation["settled"] == true => return,
+                Some((200, operation)) if operation["settled"] == true => return operation,
                 Some((200, operation)) if operation["pause"]["resumable"] == true => self.answer(path).await,
                 Some((200, _)) => sleep(10 * RETRY).await,
-                Some(answer) => return self.surprise("fetching an acknowledged operation", answer),
+                Some(answer) => {
+                    self.surprise("fetching an acknowledged operation", answer);
+                    return Value::Null;
+                }
                 None => {}
             }
         }

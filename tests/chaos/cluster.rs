@@ -10,15 +10,17 @@ use std::{
     time::Duration,
 };
 
-use adcp_ledger_sandbox::{Postgres, Proxy, Seller, SellerOptions, Sink};
+use adcp_ledger_core::protocol::Release;
+use adcp_ledger_sandbox::{Postgres, Proxy, Seller, SellerOptions};
 use futures_util::future::join_all;
 use tokio::{sync::Mutex, time::sleep};
 
 use crate::{
-    plan::{Fault, Link, REPLICAS, ROLES, SELLERS},
+    plan::{Fault, LIMITED, Link, REPLICAS, ROLES, SELLERS, TENANTS},
+    sinks::Sinks,
     support::{
         eventually,
-        process::{Api, Deployment, Process, Signal, seller_entry, sink_entry},
+        process::{Api, Deployment, Process, Signal},
     },
 };
 
@@ -28,10 +30,11 @@ const CUT: Duration = Duration::from_millis(500);
 const TIMINGS: &str = "timeout = \"4s\"\npoll_interval = \"1s\"\nreview_after = \"10s\"\n";
 
 pub struct Cluster {
-    /// Both API replicas, behind one address.
-    pub api: Api,
+    /// Both API replicas, behind one address, as each tenant's buyer calls them.
+    pub apis: [Api; TENANTS.len()],
+    pub limit: u64,
     pub sellers: Vec<Seller>,
-    pub sink: Sink,
+    pub sinks: Sinks,
     replicas: Vec<Mutex<Replica>>,
     deployments: Vec<Deployment>,
     /// The first primary, and its standby.
@@ -43,7 +46,6 @@ pub struct Cluster {
     to_sellers: Vec<Proxy>,
     to_api: Proxy,
     to_receivers: Proxy,
-    to_sink: Proxy,
     inflicted: std::sync::Mutex<BTreeMap<&'static str, usize>>,
 }
 
@@ -53,19 +55,19 @@ struct Replica {
     address: Option<SocketAddr>,
 }
 
-async fn proxy(target: SocketAddr, latency_ms: u64) -> Proxy {
+pub async fn proxy(target: SocketAddr, latency_ms: u64) -> Proxy {
     let proxy = Proxy::start(target).await.unwrap();
     // Time on the wire is what gives a kill something to land in.
     proxy.set_latency(Duration::from_millis(latency_ms));
     proxy
 }
 
-fn address_of(url: &str) -> SocketAddr {
+pub fn address_of(url: &str) -> SocketAddr {
     url.split('/').nth(2).unwrap().parse().unwrap()
 }
 
 impl Cluster {
-    pub async fn start() -> Self {
+    pub async fn start(limit: u64) -> Self {
         // Only the ledger's own insistence makes a commit wait for the disk and the standby here.
         let lax = Postgres::builder().tcp().setting("synchronous_commit", "off");
         let primary = lax.setting("wal_retrieve_retry_interval", "100ms").start().await.unwrap();
@@ -73,16 +75,32 @@ impl Cluster {
         let to_server = async |server: &Postgres| proxy((Ipv4Addr::LOCALHOST, server.port()).into(), 1).await;
         let to_servers = [to_server(&primary).await, to_server(&standby).await];
 
-        let sink = Sink::start().await.unwrap();
-        let to_sink = proxy(address_of(&sink.url()), 5).await;
+        let sinks = Sinks::start().await;
         let (mut sellers, mut to_sellers) = (Vec::new(), Vec::new());
-        let mut rest = sink_entry(&format!("http://{}/events", to_sink.address()));
-        for protocol in SELLERS {
-            let options = SellerOptions { native_push: true, delay_ms: 300, ..SellerOptions::default() };
+        let mut rest = sinks.entries();
+        for tenant in TENANTS {
+            rest += &format!(
+                "[[principals]]\nid = '{tenant}-buyer'\ntenant = '{tenant}'\nrole = 'buyer'\ntoken = '{tenant}-buyer-token'\n"
+            );
+        }
+        rest +=
+            &format!("[[limits]]\ntenant = '{}'\ncurrency = 'USD'\nper_month = {limit}\n", TENANTS[LIMITED]);
+        for id in SELLERS {
+            let mut options = SellerOptions { native_push: true, delay_ms: 300, ..SellerOptions::default() };
+            if id == "careless" {
+                (options.releases, options.readback_context, options.list_lag_ms) =
+                    (vec![Release::V3_0], false, 500);
+                (options.replay_changes, options.check_revisions) = (false, false);
+            }
+            let release = options.releases.iter().max().unwrap().as_str();
             let seller = Seller::start(options).await.unwrap();
             let way = proxy(seller.address(), 25).await;
-            let url = format!("http://{}/{}", way.address(), if protocol == "mcp" { "mcp" } else { "" });
-            rest += &(seller_entry(protocol, &url, protocol, &seller.token()) + TIMINGS);
+            let (protocol, path) = if id == "a2a" { ("a2a", "") } else { ("mcp", "mcp") };
+            let (url, token) = (format!("http://{}/{path}", way.address()), seller.token());
+            rest += &format!(
+                "[[sellers]]\nid = '{id}'\ntenant = {TENANTS:?}\nurl = '{url}'\nprotocol = '{protocol}'\ntoken = '{token}'\n\
+                 adcp_version = '{release}'\ncurrency = 'USD'\n{TIMINGS}"
+            );
             sellers.push(seller);
             to_sellers.push(way);
         }
@@ -101,9 +119,14 @@ impl Cluster {
         deployments[0].run(&["migrate"]).await.succeeds();
 
         let mut cluster = Self {
-            api: Api::new(format!("http://{}", to_api.address())),
+            apis: TENANTS.map(|tenant| {
+                let mut api = Api::new(format!("http://{}", to_api.address()));
+                api.token = format!("{tenant}-buyer-token");
+                api
+            }),
+            limit,
             sellers,
-            sink,
+            sinks,
             replicas: Vec::new(),
             deployments,
             servers: [primary, standby],
@@ -113,7 +136,6 @@ impl Cluster {
             to_sellers,
             to_api,
             to_receivers,
-            to_sink,
             inflicted: Default::default(),
         };
         let replicas = join_all((0..ROLES.len() * REPLICAS).map(|index| cluster.launch(index))).await;
@@ -154,7 +176,8 @@ impl Cluster {
             Link::Seller(seller) => &self.to_sellers[seller],
             Link::Database => &self.to_servers[primary],
             Link::Callbacks => &self.to_receivers,
-            Link::Sink => &self.to_sink,
+            Link::Sink => &self.sinks.to_http,
+            Link::Broker => &self.sinks.to_broker,
         };
         let name = match fault {
             Fault::Kill(index) => {
@@ -216,13 +239,21 @@ impl Cluster {
 
     /// Whether a check is worth its while. Nothing is concluded from this.
     pub async fn is_quiet(&self) -> bool {
-        let schema = &self.deployments[0].schema;
-        let busy = format!(
-            "select 1 from {schema}.states where settled_at is null and state <> 'needs-review'
-             union all select 1 from {schema}.outbox where type like 'adcp.operation.%' limit 1"
-        );
+        let busy = "select 1 from @.states where settled_at is null and state <> 'needs-review'
+             union all select 1 from @.outbox where type like 'adcp.operation.%' limit 1";
+        self.sql(busy).await.is_empty()
+    }
+
+    /// Asks the primary. `@.` stands for the ledger's schema.
+    pub async fn sql(&self, sql: &str) -> String {
+        let sql = sql.replace("@.", &format!("{}.", self.deployments[0].schema));
         let server = &self.servers[self.primary.load(SeqCst)];
-        eventually("the database", async || server.sql(&busy).await.ok()).await.is_empty()
+        eventually("the database", async || server.sql(&sql).await.ok()).await
+    }
+
+    /// The ledger's own check of its invariants, among them that what is reserved is what operations hold.
+    pub async fn assert_doctor_is_content(&self) {
+        self.deployments[0].run(&["doctor", "--principal", "agent"]).await.succeeds();
     }
 
     pub async fn assert_none_died(&self) {

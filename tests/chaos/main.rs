@@ -1,5 +1,5 @@
-//! Buys through two replicas of each role while processes, connections and the database fail, and
-//! then compares what callers were told, what the sellers booked and what the sink received.
+//! Buys, and changes what it bought, through two replicas of each role while processes, connections and the database fail, and
+//! then compares what callers were told, what the sellers booked and what the sinks received.
 //!
 //! `cargo test` runs the short form and `make chaos` the full one. `ADCP_CHAOS_SEED` fixes the orders
 //! and the faults; where each fault lands among them is up to the scheduler.
@@ -9,9 +9,12 @@
 mod support;
 
 mod caller;
+mod changes;
 mod checker;
 mod cluster;
 mod plan;
+mod report;
+mod sinks;
 
 use std::{
     sync::Arc,
@@ -46,9 +49,9 @@ async fn run() {
         Ok("short") | Err(_) => plan::SHORT,
         Ok(other) => panic!("ADCP_CHAOS is `short` or `full`, not {other:?}"),
     };
-    let (Plan(steps), started) = (Plan::draw(seed, &form), Instant::now());
+    let (Plan { steps, limit }, started) = (Plan::draw(seed, &form), Instant::now());
     println!("seed {seed}");
-    let cluster = Arc::new(Cluster::start().await);
+    let cluster = Arc::new(Cluster::start(limit).await);
     let (mut callers, mut faults, room) =
         (JoinSet::new(), JoinSet::new(), Arc::new(Semaphore::new(UNACKNOWLEDGED)));
     let mut told = Vec::new();
@@ -57,7 +60,7 @@ async fn run() {
             Step::Order(order) => {
                 let place = tokio::time::timeout(support::PATIENCE, room.clone().acquire_owned()).await;
                 let place = place.expect("the API has stopped acknowledging").unwrap();
-                let caller = Caller::new(cluster.api.clone(), order);
+                let caller = Caller::new(cluster.apis[order.tenant].clone(), order);
                 told.push(caller.told());
                 callers.spawn(caller.run(place));
             }
@@ -86,4 +89,5 @@ async fn run() {
     println!("checked {:.0?} after the last fault\n{report}", calm.elapsed());
     assert!(report.holds(), "a promise is broken; repeat with ADCP_CHAOS_SEED={seed}");
     cluster.assert_none_died().await;
+    cluster.assert_doctor_is_content().await;
 }
