@@ -130,11 +130,13 @@ impl Step<'_, Open> {
             && matches!(channel, Channel::Reply { attempt } if is_followed(attempt))
     }
 
-    /// The same, for a resend that the seller has taken as a task of its own and still answers for.
-    pub(super) fn has_open_resend(&self) -> bool {
-        let is_open =
-            matches!(self.phase.progress, Progress::Submitted | Progress::Working) && !self.is_in_doubt();
-        self.op.intent.changes_a_buy() && self.op.attempts > 1 && is_open
+    /// The same, for a change that the seller has as a task and still answers for, whatever the buy shows now.
+    pub(super) fn is_open_at_the_seller(&self) -> bool {
+        // One lost poll must not end the wait for a resume, since the buy may have been running anyway.
+        let is_awaited =
+            self.op.intent.resumes() && self.op.has_handle() && self.phase.doubt != Some(Doubt::InReview);
+        let is_open = matches!(self.phase.progress, Progress::Submitted | Progress::Working);
+        self.op.intent.changes_a_buy() && is_open && (is_awaited || !self.is_in_doubt())
     }
 
     /// Whether later writes to the same thing must wait for this one.

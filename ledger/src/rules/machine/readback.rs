@@ -205,7 +205,7 @@ impl Step<'_, Open> {
         match values {
             // A task that is still open may yet change the buy, whatever the buy shows now.
             _ if matches!(self.phase.progress, Progress::Paused(_)) => {}
-            _ if self.is_being_resent() || self.has_open_resend() => {}
+            _ if self.is_being_resent() || self.is_open_at_the_seller() => {}
             // The buy may have been running anyway. A resume that is still on its way would then undo the next stop.
             Values::Shown if self.op.intent.resumes() && self.phase.is_uncertain() && !is_late_enough => {}
             Values::Shown => {

@@ -227,14 +227,9 @@ fn a_new_package_and_a_budget_during_a_freeze() {
 fn a_resume_and_then_a_stop() {
     const SUPERSEDED: Landmark =
         ("the resume is superseded", |_, it| ended(it, 0, State::Canceled, Source::Readback));
-    for is_running in [false, true] {
-        check(Scenario {
-            writes: &[Resume, Pause],
-            is_running,
-            reaches: &[SUPERSEDED, STOPPED_AGAIN],
-            ..PLAIN
-        });
-    }
+    let writes = &[Resume, Pause];
+    check(Scenario { writes, is_running: false, faults: 1, reaches: &[SUPERSEDED, STOPPED_AGAIN], ..PLAIN });
+    check(Scenario { writes, faults: 1, reaches: &[STOPPED_AGAIN], ..PLAIN });
 }
 
 #[test]

@@ -174,6 +174,7 @@ impl Model for Check {
                 !it.record.sent_under_a_held_key
             }),
             always("no write is sent after a later one", |_, it| !it.record.sent_after_a_later_write),
+            always("no person gives a buy a second owner", |_, it| !it.record.resolved_with_anothers_buy),
             always("only stops are sent during a freeze", |_, it| !it.record.sent_while_frozen),
             always("a stop waits for nothing", |_, it| !it.record.stop_waited),
             always("the limit is not passed", Self::is_within_the_limit),

@@ -62,6 +62,7 @@ pub struct Record {
     pub landed_unawaited: bool,
     /// A bit for each change that has been in review, where it holds back no later write.
     reviewed: u8,
+    pub resolved_with_anothers_buy: bool,
     pub sent_while_frozen: bool,
     pub sent_under_a_held_key: bool,
     pub sent_after_a_later_write: bool,
@@ -289,7 +290,12 @@ impl World {
             (_, Some(_)) => Resolution::Completed { media_buy_id },
             (_, None) => Resolution::Failed { frees_key: false },
         };
-        self.act(write, Action::Resolve(resolution))
+        let owned =
+            if self.ledger.op(write).is_settled() { Vec::new() } else { self.ledger.around(write).owned };
+        let verdict = self.act(write, Action::Resolve(resolution));
+        let is_anothers = owned.into_iter().any(|(owned, _)| Some(owned) == buy.map(buy_id));
+        self.record.resolved_with_anothers_buy |= is_anothers && verdict == Verdict::Accepted;
+        verdict
     }
 
     fn fire_timer(&mut self, write: usize, scenario: &Scenario) {
