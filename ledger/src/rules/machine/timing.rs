@@ -160,6 +160,9 @@ impl Step<'_, Open> {
         }
         (self.phase.obstacle, self.phase.waits_for) = (obstacle, None);
         self.retry_later(until.map(|until| between(self.now, until)));
+        // A principal that may no longer send may still read, and the write may have landed since the last look.
+        self.op.agenda.ask.read_back |=
+            reason == Reason::NotAuthorized && self.phase.is_uncertain() && self.can_read_back();
         // A seller at a new address can still be searched for the marker, which vouches for itself.
         if reason == Reason::SellerMoved && !self.phase.is_unsent() {
             self.op.agenda.ask = Questions { read_back: self.can_read_back(), ..Questions::default() };
