@@ -151,6 +151,9 @@ async fn a_restore_under_load_buys_nothing_twice() {
     for waiting in at_rest(&api).await.iter().filter(|it| it["reason_code"] == "restored") {
         api.post(&format!("/v1/operations/{}/dispatch", text(&waiting["id"])), &json!({})).await;
     }
+    let is_open =
+        async |state| api.get(&format!("/v1/operations?state={state}")).await.1["items"] != json!([]);
+    eventually("what waits to be sent", async || (!is_open("staged").await).then_some(())).await;
     let operations = at_rest(&api).await;
     for name in &names {
         let bought = operations.iter().filter(|it| it["natural_key"] == *name && it["state"] == "completed");
