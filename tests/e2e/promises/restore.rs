@@ -76,8 +76,7 @@ async fn an_order_that_was_canceled_after_the_backup_waits_for_a_person() {
     let cancel =
         async || (api.post("/v1/operations/sync-canceled/cancel", &json!({})).await.0 == 200).then_some(());
     eventually("the cancellation", cancel).await;
-    assert_eq!(api.post("/v1/operations/sync-wanted/dispatch", &json!({})).await.0, 200);
-    until("the wanted order", || seller.purchases("sync-wanted") > 0).await;
+    deployment.run(&["dispatch", "sync-wanted", "--wait", "60"]).await.succeeds().says("completed");
     assert_eq!(["sync-canceled", "sync-wanted"].map(|name| seller.purchases(name)), [1, 1]);
 }
 

@@ -52,6 +52,8 @@ impl Step<'_, Open> {
         {
             (uncertain.first_sent_at, uncertain.resend_until) = (None, None);
         }
+        // The person has answered, so it leaves the review queue.
+        self.phase.doubt.take_if(|_| is_restored);
         self.go_ahead("Released.")
     }
 
