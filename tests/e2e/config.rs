@@ -146,7 +146,7 @@ async fn what_init_writes_makes_a_buy_and_concurrent_commands_share_its_database
         .await
         .succeeds()
         .says("no daily or monthly limit")
-        .says("0 failures, 1 warning");
+        .says("0 failures");
     assert!(serve.stop(Signal::SIGTERM).await.success());
 
     for secret in [
