@@ -33,7 +33,6 @@ pub mod pacing;
 pub mod rules;
 
 mod admin;
-mod error;
 mod events;
 mod ledger;
 mod media_buys;
@@ -55,7 +54,6 @@ pub use self::{
     admin::prune::Chore,
     admin::reconcile::{Adoption, Difference, Reconcile, Reconciled, UnreadAccount},
     admin::upgrade::Progress,
-    error::{Error, Existing},
     events::callbacks::{CALLBACK_STREAM, OwedCallback},
     events::{
         Claim, DEFAULT_MAX_EVENT_ATTEMPTS, DEFAULT_STREAM, EVENT_TYPES, Event, EventLease, EventTable,
@@ -77,6 +75,7 @@ pub use self::{
     queries::overview::{HourlySettlements, KeyMove, OutboxSummary, Overview, Queue, SellerHealth},
     queries::view::{OperationView, PauseView},
     rules::derived_key::derived_key,
+    rules::error::{Error, Existing},
     rules::machine::{Reason, Source, State, Stop},
     rules::money::{Currency, Exceeded, Limit, Money, NotACurrency, Period},
     rules::new_operation::{Adopt, MARKER, NewOperation},

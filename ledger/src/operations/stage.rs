@@ -13,8 +13,7 @@ use super::{
     permit::Permit,
 };
 use crate::{
-    Error,
-    error::Existing,
+    Error, Existing,
     ledger::Ledger,
     queries::view::OperationView,
     rules::{

@@ -3,6 +3,7 @@
 pub(crate) mod adoption;
 pub(crate) mod binding;
 pub(crate) mod derived_key;
+pub(crate) mod error;
 pub mod ids;
 pub(crate) mod incoming;
 pub mod intent;

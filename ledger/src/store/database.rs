@@ -136,7 +136,7 @@ impl Database {
     pub(crate) async fn connection(&self) -> Result<Object, Error> {
         self.pool.get().await.map_err(|error| match error {
             deadpool_postgres::PoolError::Backend(error) => {
-                Error::Unavailable(crate::error::describe(&error))
+                Error::Unavailable(super::failure::describe(&error))
             }
             _ => Error::Unavailable("no database connection became available in time".into()),
         })

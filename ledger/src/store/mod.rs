@@ -7,6 +7,7 @@ mod batch;
 mod clock;
 mod console;
 mod database;
+mod failure;
 pub(crate) mod freezes;
 mod migrate;
 mod money;

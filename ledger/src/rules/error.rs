@@ -1,7 +1,8 @@
 //! What can go wrong, from the caller's point of view.
 
 use adcp_ledger_protocol::Violation;
-use tokio_postgres::error::SqlState;
+
+use super::money::Exceeded;
 
 /// Why a call to the ledger did not do what was asked. No text holds a secret.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -30,7 +31,7 @@ pub enum Error {
     IdempotencyKeyTaken,
     /// The write would pass a limit.
     #[error(transparent)]
-    LimitExceeded(#[from] Box<crate::Exceeded>),
+    LimitExceeded(#[from] Box<Exceeded>),
     /// There is no such operation, or it is not this caller's to see.
     #[error("no such operation")]
     NotFound,
@@ -134,33 +135,4 @@ impl Error {
 
 fn list(violations: &[Violation]) -> String {
     violations.iter().map(Violation::to_string).collect::<Vec<_>>().join("; ")
-}
-
-/// The server's message without its detail, which can quote a row.
-pub(crate) fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), std::error::Error::source(error)) {
-        (Some(server), _) => server.message().into(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        const MISSING: [SqlState; 3] =
-            [SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION];
-        let Some(code) = error.code() else { return Self::Unavailable(describe(&error)) };
-        let is_among = |classes: &[&str]| classes.iter().any(|class| code.code().starts_with(class));
-        if MISSING.contains(code) {
-            Self::NotMigrated
-        } else if is_among(&["08", "57P", "25006"]) {
-            // Connection trouble, a shutdown or a demoted primary: the connection is of no more use.
-            Self::Unavailable(describe(&error))
-        } else if is_among(&["40", "23505", "55P03", "57014", "53", "58"]) {
-            // A deadlock, a key that another commit took, a timeout, or a lack of disk or memory.
-            Self::Contended(describe(&error))
-        } else {
-            Self::Database(describe(&error))
-        }
-    }
 }
