@@ -220,14 +220,14 @@ async fn buys_and_pauses_over_a2a_0_3() {
 
 #[tokio::test]
 #[ignore = "needs ADCP_TEST_SELLER and ADCP_TEST_PYTHON"]
-async fn a_reply_dropped_by_a_proxy_is_resent_and_replayed() {
+async fn a_reply_dropped_by_a_proxy_is_made_good_by_a_readback() {
     let proxy = Proxy::start(official_seller().await).await.unwrap();
     let run = Run::start(&format!("http://{}/mcp", proxy.address()), "mcp", "200ms").await;
     proxy.drop_reply_to(run.key("sync-1"));
     run.buy("sync-1").await;
-    assert_eq!(run.ends("sync-1", "completed", "direct", 1).await["result"]["replayed"], true);
+    run.ends("sync-1", "completed", "readback", 1).await;
     let audit = run.audit("sync-1").await;
-    assert_eq!((proxy.dropped_replies(), &audit["calls"], &audit["executions"]), (1, &json!(2), &json!(1)));
+    assert_eq!((proxy.dropped_replies(), &audit["calls"], &audit["executions"]), (1, &json!(1), &json!(1)));
 }
 
 #[tokio::test]

@@ -42,5 +42,5 @@ async fn schemathesis_finds_no_server_error_or_schema_mismatch() {
     ];
     let report = python(&[&run[..], &options].concat()).await;
     println!("{report}");
-    assert!(report.contains("Tested: 19"), "{report}");
+    assert!(report.contains("Tested: 27"), "{report}");
 }

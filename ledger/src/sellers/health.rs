@@ -199,6 +199,7 @@ impl Health {
         let was_hopeless = self.failed_writes >= FAILED_WRITES;
         match kind {
             Kind::Write if was_hopeless => {
+                self.next_turn = None;
                 self.limit_to(FIRST_RATE, now);
             }
             _ if was_hopeless => return,

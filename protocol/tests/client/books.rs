@@ -128,6 +128,7 @@ async fn a_missing_tool_is_named_with_the_one_that_the_seller_has() {
 async fn a_relayed_read_is_touched_in_neither_direction() {
     let seller = Seller::answering(LIST, |call| call.payload(json!({"data": {"a": null}}))).await;
     let reply = seller.client().relay(LIST, FROZEN.as_bytes()).await.unwrap();
-    assert_eq!(reply.payload, Some(json!({"data": {"a": null}})));
+    let message: serde_json::Value = serde_json::from_slice(&reply.raw).unwrap();
+    assert_eq!(message["result"]["structuredContent"], json!({"data": {"a": null}}));
     assert!(seller.calls(LIST)[0].raw.contains(FROZEN));
 }
