@@ -109,9 +109,23 @@ impl Facts {
     }
 
     /// Takes in what a completed write established, unless a later revision is known already.
-    pub(crate) fn update(&mut self, newer: Self) {
+    pub(crate) fn update(&mut self, mut newer: Self) {
         if newer.is_behind(self) {
             return;
+        }
+        // The watch may have seen the change before its reply came. Adding its packages again would
+        // overstate the budget, and the next increase would then be counted short against a limit.
+        let is_same_revision = newer.revision.is_some() && newer.revision == self.revision;
+        if let Some([Value::Object(request), result]) = newer.budget_change.as_deref_mut() {
+            let is_known = |it: &Value| {
+                it["package_id"].as_str().is_some_and(|id| self.budget.packages.contains_key(id))
+            };
+            let affected = items(&result["affected_packages"]);
+            let knows_them = affected.len() > request.get("packages").map_or(0, |it| items(it).len())
+                && affected.iter().all(is_known);
+            if is_same_revision || knows_them {
+                request.remove("new_packages");
+            }
         }
         let changed =
             newer.budget_change.as_deref().map(|[request, result]| self.budget.changed(request, result));
@@ -248,5 +262,20 @@ mod tests {
     fn a_completed_task_is_not_a_completed_buy() {
         let result = json!({"status": "completed", "media_buy_status": "completed"});
         assert_eq!(Facts::of_result(&result).status, None);
+    }
+
+    #[test]
+    fn a_new_package_that_the_watch_saw_first_is_added_once() {
+        let request = json!({"media_buy_id": "b", "new_packages": [{"budget": 200}]});
+        let total_after = |listed: Value, result: Value| {
+            let mut facts = Facts::of_listing(&listed);
+            facts.update(Facts::of_write(Some(&request), &result));
+            facts.budget.total.unwrap().to_string()
+        };
+        assert_eq!(total_after(json!({"revision": 1, "total_budget": 500}), json!({"revision": 2})), "700");
+        assert_eq!(total_after(json!({"revision": 2, "total_budget": 700}), json!({"revision": 2})), "700");
+        let added = json!([{"package_id": "new", "budget": 200}]);
+        let listed = json!({"total_budget": 700, "packages": added});
+        assert_eq!(total_after(listed, json!({"affected_packages": added})), "700");
     }
 }
