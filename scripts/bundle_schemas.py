@@ -90,7 +90,7 @@ class Bundle:
 def write(release: str, folder: Path) -> None:
     bundle = Bundle(folder)
     manifest = bundle.load("manifest.json")
-    tools = {}
+    tools: dict[str, dict[str, object]] = {}
     for name, tool in manifest["tools"].items():
         if tool.get("mutating") and "idempotency_key" in bundle.load(tool["request_schema"]).get("required", []):
             request, response = bundle.add(tool["request_schema"]), bundle.add(tool["response_schema"])
