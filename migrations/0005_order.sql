@@ -170,7 +170,8 @@ begin
                 'is_canceled', exists (select from media_buys m where m.media_buy_id = s.media_buy_id
                                        and ((m.owner, m.status) = (o.key, 'canceled')) is true))
             from operations o, lateral (select * from states s where s.key = o.key limit 1) s
-            where (o.folded_key, o.tenant, o.seller) = (held_key, of_tenant, of_seller) and o.key_place is not null and o.id <> of_id),
+            where o.folded_key = held_key and ((o.tenant, o.seller) = (of_tenant, of_seller)) is true
+              and o.key_place is not null and o.id <> of_id),
         'lines', array(
             select json_build_object(
                 'version', coalesce(l.version, 0), 'document', coalesce(l.document, '{}'),

@@ -87,7 +87,7 @@ begin
                    select coalesce(sum(coalesce((select s.version from settlements s where s.key = o.key for share),
                                                 (select p.version from open_operations p where p.key = o.key))), 0)
                    from operations o
-                   where (o.folded_key, o.tenant, o.seller) = (r.held_key, r.tenant, r.seller)
+                   where o.folded_key = r.held_key and ((o.tenant, o.seller) = (r.tenant, r.seller)) is true
                      and o.key_place is not null and o.key <> r.key));
     end if;
     if line_writes is not null then
