@@ -149,8 +149,9 @@ create table settlements (
     history      history_part[]
 ) with (toast_tuple_target = 8160, autovacuum_vacuum_insert_scale_factor = 0.02);
 
-create index settlements_by_staging on settlements (facet, key);
-create index settlements_by_time on settlements (facet, settled_at, key);
+-- The condition keeps a lookup by key alone from walking these, as it would before the table has statistics.
+create index settlements_by_staging on settlements (facet, key) where facet is not null;
+create index settlements_by_time on settlements (facet, settled_at, key) where facet is not null;
 create index settlements_by_media_buy on settlements (media_buy_id) where media_buy_id is not null;
 create index settlements_due on settlements (due_at) where due_at is not null;
 create index settlements_disputed on settlements (tenant, key) where disputed;
