@@ -138,12 +138,13 @@ end
 $$;
 
 -- The owners of buys that are not operation `of_id`'s. At an endpoint that tenants share, another tenant's count too.
+-- The `limit` keeps the planner from starting at `operations`, which it would walk whole.
 create function other_owners(of_id text, of_tenant text, of_seller text, buys text[], shared_endpoint uuid)
 returns table (media_buy_id text, owner_id text)
 language sql stable
 begin atomic
     select m.media_buy_id, case when m.tenant = of_tenant then o.id end
-    from media_buys m, lateral (select o.id from operations o where o.key = m.owner) o
+    from media_buys m, lateral (select o.id from operations o where o.key = m.owner limit 1) o
     where m.media_buy_id = any (buys) and (m.seller = of_seller) is true
       and case when m.tenant = of_tenant then o.id <> of_id else m.endpoint = shared_endpoint end;
 end;
