@@ -69,8 +69,6 @@ alter type event add attribute stream text;
 create function add_events(events new_event[]) returns bigint
 language plpgsql
 set search_path from current
-set plan_cache_mode = force_generic_plan
-set jit = off
 as $$
 declare
     added bigint;

@@ -176,15 +176,9 @@ $$;
 
 -- Takes the tenants' locks until the commit, and names the decisions whose reservations do not hold.
 -- Each is checked as if all before it in the batch were written, so one may be refused that would fit.
+-- It runs under its caller's settings.
 create function reserve(reservations reservation[]) returns uuid[]
 language plpgsql
-set search_path from current
-set plan_cache_mode = force_generic_plan
-set enable_seqscan = off
-set enable_hashjoin = off
-set enable_mergejoin = off
-set enable_bitmapscan = off
-set jit = off
 as $$
 declare
     windows limit_window[] := array(
@@ -223,7 +217,7 @@ begin
     from unnest(charges) c where c.key <> all (refused)
     group by 1, 2, 3, 4, 5, 6;
 
-    if reservations is not null then
+    if reservations is not null and exists (select from unnest(reservations) r where r.warns) then
         update limit_counters c set warned = c.warned || r.cap
         from unnest(reservations) r where r.warns and r.key <> all (refused) and c.id = r.id;
     end if;

@@ -77,7 +77,6 @@ insert into origin values (pg_current_xact_id()::xid::text);
 create function is_from_dump() returns boolean
 language plpgsql stable
 set search_path from current
-set enable_seqscan = on
 as $$
 begin
     return not exists (select from origin where xmin::text = written_by);

@@ -55,6 +55,8 @@ declare
     known_keys uuid[] := '{}';
     written uuid[];
     lost uuid[];
+    has_permits boolean;
+    has_held_keys boolean;
 begin
     -- Step 1: checks, which write nothing.
 
@@ -76,19 +78,29 @@ begin
     -- So must one that was wrong about what lies around its operation.
     lost := '{}';
     if reliances is not null then
-        perform pg_advisory_xact_lock_shared(freeze_lock()) from unnest(reliances) r where r.is_permit limit 1;
-        lost := array(
-            select r.key from unnest(reliances) r
-            where (select is_from_dump())
-               or (select true from freezes order by tenant limit 1) and is_frozen(r.tenant, r.seller)
-               or exists (select from backoffs b where b.account = r.account and b.until > started)
-               -- The locks keep a dispute from passing a permit unseen. An open purchase allows none anyway.
-               or r.held_key is not null and r.holder_versions <> (
-                   select coalesce(sum(coalesce((select s.version from settlements s where s.key = o.key for share),
-                                                (select p.version from open_operations p where p.key = o.key))), 0)
-                   from operations o
-                   where o.folded_key = r.held_key and ((o.tenant, o.seller) = (r.tenant, r.seller)) is true
-                     and o.key_place is not null and o.key <> r.key));
+        select bool_or(r.is_permit), count(r.held_key) > 0 into has_permits, has_held_keys from unnest(reliances) r;
+        if has_permits then
+            perform pg_advisory_xact_lock_shared(freeze_lock());
+        end if;
+        -- Each test is a statement of its own, since even a branch that is never run costs time to set up.
+        if is_from_dump() then
+            lost := array(select r.key from unnest(reliances) r);
+        elsif exists (select from freezes) then
+            lost := array(select r.key from unnest(reliances) r where is_frozen(r.tenant, r.seller));
+        end if;
+        lost := lost || array(select r.key from unnest(reliances) r
+                              where exists (select from backoffs b where b.account = r.account and b.until > started offset 0));
+        if has_held_keys then
+            -- The locks keep a dispute from passing a permit unseen. An open purchase allows none anyway.
+            lost := lost || array(
+                select r.key from unnest(reliances) r
+                where r.held_key is not null and r.holder_versions <> (
+                    select coalesce(sum(coalesce((select s.version from settlements s where s.key = o.key for share),
+                                                 (select p.version from open_operations p where p.key = o.key))), 0)
+                    from operations o
+                    where o.folded_key = r.held_key and ((o.tenant, o.seller) = (r.tenant, r.seller)) is true
+                      and o.key_place is not null and o.key <> r.key));
+        end if;
     end if;
     if line_writes is not null then
         lost := lost || lock_lines(line_writes);

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep},
@@ -16,7 +16,9 @@ const MAX_QUEUED: usize = 8192;
 const MAX_JOBS: usize = 256;
 const MAX_BYTES: usize = 2 << 20;
 /// This many jobs are worth a second batch, which the server works on while the first waits for the disk.
-const CROWD: usize = 12;
+const SECOND_BATCH: usize = 12;
+/// How long after the last batch began a small one may wait to fill.
+const LINGER: Duration = Duration::from_millis(3);
 /// A batch that takes longer than this, on a lock or a large payload, stops holding up the next.
 const PATIENCE: Duration = Duration::from_millis(25);
 const MAX_IN_FLIGHT: usize = 4;
@@ -63,17 +65,40 @@ impl<J: Job> Batcher<J> {
     }
 }
 
+/// How many callers there have lately been at once. Most of what a small commit costs the server is the same
+/// whatever it holds, so it is worth a short wait for half of them. A lone caller never waits.
+#[derive(Default)]
+struct Crowd(f32);
+
+impl Crowd {
+    fn see(&mut self, callers: usize) {
+        self.0 = self.0.max(callers as f32);
+    }
+
+    fn half(&self) -> usize {
+        (self.0 as usize / 2).min(MAX_JOBS / 4)
+    }
+
+    /// The estimate fades with each batch, and quickly if the batch waited in vain.
+    fn fade(&mut self, batch: usize) {
+        self.0 *= if batch < self.half() { 0.75 } else { 0.99 };
+    }
+}
+
 async fn collect<J: Job>(db: Arc<Database>, mut queue: mpsc::Receiver<(J, Answer<J>)>) {
     let (mut waiting, mut flights) = (Vec::new(), FuturesUnordered::new());
-    let mut patience = pin!(sleep(PATIENCE));
+    let (mut crowd, mut in_flight, mut last_start) = (Crowd::default(), 0, Instant::now());
+    let mut alarm = pin!(sleep(PATIENCE));
     loop {
-        let may_start = match flights.len() {
-            0 => true,
-            1 if J::COMMITS && waiting.len() >= CROWD => true,
-            MAX_IN_FLIGHT => false,
-            _ => patience.deadline() <= Instant::now(),
+        crowd.see(waiting.len() + in_flight);
+        let wait = match flights.len() {
+            0 if J::COMMITS && waiting.len() < crowd.half() => LINGER,
+            0 => Duration::ZERO,
+            1 if J::COMMITS && waiting.len() >= crowd.half().max(SECOND_BATCH) => Duration::ZERO,
+            _ => PATIENCE,
         };
-        if may_start && !waiting.is_empty() {
+        let has_turn = !waiting.is_empty() && flights.len() < MAX_IN_FLIGHT;
+        if has_turn && last_start.elapsed() >= wait {
             // Callers that are ready to run are about to queue; letting them costs a lone caller no wait.
             if !J::COMMITS {
                 tokio::task::yield_now().await;
@@ -85,17 +110,22 @@ async fn collect<J: Job>(db: Arc<Database>, mut queue: mpsc::Receiver<(J, Answer
             }
             let (jobs, answers) = take_batch(&mut waiting);
             if !jobs.is_empty() {
-                flights.push(run(&db, jobs, answers));
-                patience.as_mut().reset(Instant::now() + PATIENCE);
+                let size = jobs.len();
+                flights.push(run(&db, jobs, answers).map(move |()| size));
+                (in_flight, last_start) = (in_flight + size, Instant::now());
+                crowd.fade(size);
             }
             continue;
+        }
+        if has_turn && alarm.deadline() != last_start + wait {
+            alarm.as_mut().reset(last_start + wait);
         }
         let room = MAX_JOBS - waiting.len();
         tokio::select! {
             biased;
-            Some(()) = flights.next() => {}
+            Some(size) = flights.next() => in_flight -= size,
             1.. = queue.recv_many(&mut waiting, room), if room > 0 => {}
-            () = &mut patience, if !waiting.is_empty() && flights.len() < MAX_IN_FLIGHT => {}
+            () = &mut alarm, if has_turn => {}
             else => return,
         }
     }
@@ -141,7 +171,6 @@ async fn run<J: Job>(db: &Database, jobs: Vec<J>, answers: Vec<Answer<J>>) {
 mod tests {
     use std::sync::Mutex;
 
-    use futures_util::FutureExt;
     use tokio::sync::Semaphore;
 
     use super::*;
@@ -240,6 +269,15 @@ mod tests {
         assert!(rig.submit(&[(1, 1, 0)]).now_or_never().is_none());
         rig.submit(&[(2, 2, 0)]).await;
         assert_eq!(rig.batches(), [[2]]);
+    }
+
+    #[test]
+    fn a_caller_that_is_left_alone_soon_stops_waiting_for_others() {
+        let mut crowd = Crowd::default();
+        crowd.see(32);
+        assert_eq!(crowd.half(), 16);
+        (0..8).for_each(|_| crowd.fade(1));
+        assert_eq!(crowd.half(), 1);
     }
 
     #[tokio::test]
