@@ -6,7 +6,7 @@ use adcp_ledger_core::NewOperation;
 use anyhow::Result;
 
 use crate::{
-    deployment::{Deployment, TOKEN},
+    deployment::Deployment,
     http,
     meter::{Figure, Round},
     payloads,
@@ -23,12 +23,7 @@ pub async fn round(
     batch: &Batch,
     order: impl Fn(&str) -> NewOperation,
 ) -> Result<Round> {
-    let bearer = format!("Bearer {TOKEN}");
-    let headers = [("authorization", &*bearer), ("content-type", "application/json")];
-    let put = |id: String| {
-        let path = format!("/v1/operations/{id}?wait=30");
-        http::request("PUT", (deployment.api, &path), headers, &serde_json::to_vec(&order(&id))?)
-    };
+    let put = |id: String| deployment.request("PUT", &format!("/v1/operations/{id}?wait=30"), &order(&id));
     let requests = Arc::new(batch.ids().map(put).collect::<Result<Vec<_>>>()?);
     let work = async {
         let clients = deployment.bench.args.clients.min(batch.count);

@@ -32,6 +32,7 @@ pub const TENANT: &str = "acme";
 pub const SELLER: &str = "news";
 pub const TOKEN: &str = "the-token-of-the-benchmark-buyer";
 pub const SINK_SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGUgYmVuY2htYXJrIHNpbms=";
+pub const APPROVER: &str = "approver";
 const PRINCIPAL: &str = "buyer";
 
 /// Enough to fill the ledger's batches where only the result matters.
@@ -178,8 +179,9 @@ impl Deployment<'_> {
         seller.endpoint.transport = self.setup.transport;
         seller.poll_interval = self.setup.poll_interval.unwrap_or(seller.poll_interval);
         seller.currency = Some(CURRENCY.parse()?);
-        let principal = Principal::new(PRINCIPAL, Tenants::one(TENANT), Role::Operator);
-        let directory = Directory::new(vec![principal], vec![(Tenants::one(TENANT), seller)])?;
+        let principals =
+            [PRINCIPAL, APPROVER].map(|id| Principal::new(id, Tenants::one(TENANT), Role::Operator));
+        let directory = Directory::new(principals.into(), vec![(Tenants::one(TENANT), seller)])?;
         directory.set_limits(limits.into_iter().map(|limit| (Tenants::All, limit)).collect());
         let mut options = Options::new(self.database_url(), self.key.clone());
         options.schema.clone_from(&self.schema);
@@ -258,6 +260,12 @@ impl Deployment<'_> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_adcp-ledger"));
         command.arg("--config").arg(self.configure()?).args(args).kill_on_drop(true);
         Ok(command)
+    }
+
+    /// The bytes of a request to its API or gateway.
+    pub fn request(&self, method: &str, path: &str, body: &impl serde::Serialize) -> Result<Vec<u8>> {
+        let headers = [("authorization", &*format!("Bearer {TOKEN}")), ("content-type", "application/json")];
+        http::request(method, (self.api, path), headers, &serde_json::to_vec(body)?)
     }
 
     /// Starts `serve` with these roles, and returns it with the time from its start to its `/readyz`.

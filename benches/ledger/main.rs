@@ -5,6 +5,7 @@
 
 mod buys;
 mod callbacks;
+mod campaigns;
 mod cluster;
 mod comparison;
 mod deployment;

@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 
-use crate::{Bench, process::Pid};
+use crate::{
+    Bench,
+    process::{self, Pid},
+};
 
 /// The cost of some operations.
 #[derive(Clone, Default)]
@@ -115,7 +118,7 @@ impl Bench {
             generator_cpu,
             commits: after.commits - before.commits,
             wal_bytes: after.wal_bytes - before.wal_bytes,
-            peak_rss: processes.iter().map(|pid| pid.family_peak_rss()).sum(),
+            peak_rss: process::peak_rss(processes),
             latencies,
         })
     }

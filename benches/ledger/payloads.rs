@@ -30,6 +30,12 @@ pub fn order(id: &str) -> NewOperation {
     NewOperation::new(SELLER, id, request)
 }
 
+/// About this many kilobytes of small objects, which cost a parser far more than one long string.
+pub fn small_objects(kilobytes: usize) -> Vec<Value> {
+    let line = |n: usize| json!({"placement": format!("placement-{n:07}"), "bid": 1.25, "formats": ["display", "video"]});
+    (0..kilobytes * 1000 / (line(0).to_string().len() + 1)).map(line).collect()
+}
+
 /// What a seller keeps of a frozen request in order to answer it.
 #[derive(Deserialize)]
 pub struct Task {

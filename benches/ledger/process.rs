@@ -61,15 +61,23 @@ impl Pid {
     }
 
     /// The most bytes that it has had resident.
-    fn peak_rss(self) -> Option<usize> {
+    /// A size in its `status`, in bytes.
+    fn memory(self, name: &str) -> Option<usize> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
-        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+        Some(status.split_once(name)?.1.split_whitespace().next()?.parse::<usize>().ok()? << 10)
     }
 
-    /// The same with its children.
-    pub fn family_peak_rss(self) -> usize {
-        self.family().filter_map(Self::peak_rss).sum()
+    fn peak_rss(self) -> Option<usize> {
+        self.memory("VmHWM:")
     }
+}
+
+/// The sum of the peaks of some processes and their children. They share the pages of their program, which count once.
+pub fn peak_rss(processes: &[Pid]) -> usize {
+    let sizes = |pid: Pid| pid.peak_rss().zip(pid.memory("RssFile:"));
+    let all: Vec<_> = processes.iter().flat_map(|pid| pid.family()).filter_map(sizes).collect();
+    let own: usize = all.iter().map(|(peak, mapped)| peak.saturating_sub(*mapped)).sum();
+    own + all.iter().map(|(_, mapped)| *mapped).max().unwrap_or(0)
 }
 
 /// A child that is stopped when dropped.

@@ -1,12 +1,16 @@
 //! Each way out of the outbox, timed on a backlog of settlements.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use adcp_ledger_worker::{HttpSink, PostgresSink, Sink};
+use adcp_ledger_core::{Subscription, Tenants};
+use adcp_ledger_worker::{CancellationToken, HttpSink, PostgresSink, Sink, Stream, Worker};
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     deployment::{Deployment, FILLING_CLIENTS, Library, SINK_SECRET, TENANT},
+    http::Connection,
     lifecycles::Staging,
     meter::Round,
     tally::Tallied,
@@ -56,6 +60,45 @@ pub async fn pull(deployment: &Deployment<'_>, count: usize) -> Result<Round> {
             ledger.ack_events(TENANT, claim.lease).await?;
         }
         deployment.published().await
+    };
+    backlog(deployment, count, drain).await
+}
+
+pub async fn pull_over_http(deployment: &Deployment<'_>, count: usize) -> Result<Round> {
+    let _server = deployment.serve("api").await?;
+    let drain = async |_: &Library| {
+        let mut connection = Connection::open(deployment.api).await?;
+        let claim = deployment.request("POST", "/v1/events/claim", &json!({"limit": 500, "wait": 5}))?;
+        while deployment.tally.missing() > 0 {
+            let claimed: Value = serde_json::from_slice(connection.call(&claim).await?)?;
+            ensure!(claimed["lease"].is_string(), "the outbox ran out of events");
+            let ids =
+                claimed["items"].as_array().into_iter().flatten().filter_map(|event| event["id"].as_str());
+            ids.for_each(|id| deployment.tally.record(id));
+            connection
+                .call(&deployment.request("POST", "/v1/events/ack", &json!({"lease": claimed["lease"]}))?)
+                .await?;
+        }
+        deployment.published().await
+    };
+    backlog(deployment, count, drain).await
+}
+
+/// Each event goes to the default stream and to three named ones.
+pub async fn four_streams(deployment: &Deployment<'_>, count: usize) -> Result<Round> {
+    let subscription =
+        |name: &str| Subscription { name: name.into(), tenants: Tenants::one(TENANT), types: None };
+    let subscriptions = ["default", "billing", "warehouse", "alerts"].map(subscription);
+    let streams = subscriptions.clone().map(|it| Stream::of(it, Arc::new(deployment.tally.clone())));
+    deployment.library()?.ledger.events().subscribe(&subscriptions).await?;
+    let drain = async |library: &Library| {
+        let worker = streams.into_iter().fold(Worker::new(library.ledger.clone()), Worker::stream);
+        let _worker = AbortOnDropHandle::new(tokio::spawn(worker.run(CancellationToken::new())));
+        deployment.tally.complete().await?;
+        while deployment.number("select count(*) from (select from @.outbox limit 1) o").await? > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
     };
     backlog(deployment, count, drain).await
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{
     Bench,
     buys::{self, ALL_ROLES},
+    campaigns,
     deployment::{Deployment, Library, SELLER, Setup},
     meter::{Round, crowd, millis, quantile, repeat},
     payloads, process,
@@ -68,6 +69,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let mut cases = Cases { bench, rows: Vec::new() };
     let usual = |_: &mut Setup| {};
     let a2a = |setup: &mut Setup| setup.transport = Transport::A2a;
+    let hangs = |setup: &mut Setup| setup.sandbox.delay_ms = 600_000;
     let no_replay = |setup: &mut Setup| setup.sandbox.replay = Replay::Unsupported;
 
     cases.add("MCP buys", usual, whole_buys).await?;
@@ -85,6 +87,15 @@ pub async fn run(bench: &Bench) -> Result<()> {
         None => println!("\nThe NATS sink is left out, because nats-server is not installed."),
     }
     cases.add("Claim and acknowledge, events", usual, sinks::pull).await?;
+    cases.add("Claim and acknowledge over HTTP, events", usual, sinks::pull_over_http).await?;
+    cases.add("Four streams, events", usual, sinks::four_streams).await?;
+    cases.add("Changes in line on one buy", usual, campaigns::changes_to_one_buy).await?;
+    cases.add("Changes, each to another buy", usual, campaigns::changes_to_many_buys).await?;
+    cases.add("One stop, behind queued writes", hangs, campaigns::stop_behind).await?;
+    cases.add("A thousand lifecycles, under limits", usual, campaigns::under_limits).await?;
+    cases.add("Approvals", usual, campaigns::approvals).await?;
+    cases.add("`reconcile`, buys", usual, campaigns::reconcile).await?;
+    cases.add("One read through the gateway, kilobytes", usual, campaigns::large_read).await?;
     cases.add("Bulk `submit`, lines", usual, bulk).await?;
     cases.add("One request, kilobytes", usual, large_request).await?;
     let headings = ["", "ms", "µs each", "Growth", "Own CPU µs each", "PostgreSQL µs each", "Peak RSS MB"];
@@ -206,10 +217,9 @@ async fn bulk(deployment: &Deployment<'_>, count: usize) -> Result<Round> {
     Ok(Round { contender_cpu: usage.0, peak_rss: usage.1, ..round })
 }
 
-/// One buy through the API. Its bulk is small objects, which cost a parser far more than one long string.
+/// One buy through the API.
 async fn large_request(deployment: &Deployment<'_>, kilobytes: usize) -> Result<Round> {
-    let line = |n: usize| json!({"placement": format!("placement-{n:07}"), "bid": 1.25, "formats": ["display", "video"]});
-    let lines = (0..kilobytes * 1000 / (line(0).to_string().len() + 1)).map(line).collect::<Vec<_>>();
+    let lines = payloads::small_objects(kilobytes);
     let order = |id: &str| {
         let mut order = payloads::order(id);
         order.request["ext"] = json!({"example": {"lines": lines}});
