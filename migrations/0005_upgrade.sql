@@ -42,6 +42,14 @@ begin
            add_facet(s.tenant, c.principal, s.seller, s.tool, c.account, s.state),
            s.disputed, s.tenant, s.seller, s.tool, s.state, s.media_buy_id, c.document, s.continuation, s.result, s.latest
     from unnest(batch) c join format_1_states s using (key) where s.settled_at is not null;
+
+    -- Format 1 watched only a winner's buy.
+    insert into media_buys (owner, endpoint, created_at, due_at, media_buy_id, seller, tenant, document)
+    select c.key, (c.binding::json ->> 'endpoint')::uuid, now(), now(), b.id, s.seller, s.tenant, '{}'
+    from (select * from unnest(batch) c where c.key_place is not null and strpos(c.document, '"claimed_buys"') > 0 offset 0) c
+    join format_1_states s using (key), json_array_elements_text(c.document::json -> 'claimed_buys') b (id)
+    where s.settled_at is not null
+    on conflict do nothing;
 end
 $$;
 

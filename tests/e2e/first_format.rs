@@ -3,7 +3,8 @@
 use std::{fs, path::PathBuf, time::Duration};
 
 use adcp_ledger_core::{
-    Caller, Chore, Error, Filter, Ledger, LedgerKey, Options, Receipt, Review, Role, Route, State, Tenants,
+    Caller, Chore, Error, Filter, Ledger, LedgerKey, MediaBuy, Options, Receipt, Review, Role, Route, State,
+    Tenants,
 };
 use adcp_ledger_sandbox::samples;
 use serde_json::{Value, json};
@@ -35,7 +36,13 @@ async fn read_all(world: &World) -> Value {
         history.iter_mut().for_each(|item| item.evidence = None);
         all[&listed.id] = json!({"operation": world.get(&listed.id).await, "history": history});
     }
-    all["media buys"] = json!(ledger.media_buys(&Tenants::All, None, None, None, 100).await.unwrap().items);
+    // A dispute's second buy had no record in the first format.
+    let buys = ledger.media_buys(&Tenants::All, None, None, None, 100).await.unwrap().items;
+    let is_second =
+        |buy: &MediaBuy| all[&buy.operation_id]["operation"]["media_buy_id"] != buy.media_buy_id.as_str();
+    let (second, first): (Vec<_>, Vec<_>) = buys.into_iter().partition(is_second);
+    assert_eq!(second.len(), 1);
+    all["media buys"] = json!(first);
     all["resume token"] = ledger.pause(buyer, "pause-1", Some(RECOVERY_KEY)).await.unwrap().token.into();
     // Payloads are raw JSON until they have been through text.
     serde_json::from_str(&all.to_string()).unwrap()
