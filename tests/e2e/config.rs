@@ -141,7 +141,12 @@ async fn what_init_writes_makes_a_buy_and_concurrent_commands_share_its_database
     let resolve = ["resolve", &id, "--outcome", "failed", "--note", "No"];
     deployment.run(&[&resolve[..], &["--principal", "buying-agent"]].concat()).await.exits(5);
     deployment.run(&resolve).await.exits(4);
-    deployment.run(&["doctor"]).await.succeeds().says("no daily or monthly limit").says("0 failures");
+    deployment
+        .run(&["doctor"])
+        .await
+        .succeeds()
+        .says("no daily or monthly limit")
+        .says("0 failures, 1 warning");
     assert!(serve.stop(Signal::SIGTERM).await.success());
 
     for secret in [

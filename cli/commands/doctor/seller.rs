@@ -85,7 +85,10 @@ impl Examination<'_> {
         let calls_back = public_url.is_some() && callbacks[0].health == Health::Ok;
         findings.extend(callbacks);
         let remedy = "AdCP requires this of the seller. Ask it to correct its capabilities.";
-        let faults = self.capabilities.onboarding_faults().into_iter().filter(|_| public_url.is_some());
+        // AdCP admits only HTTPS in an identity, so a seller on plain HTTP cannot declare one.
+        let is_secure = self.seller.endpoint.url.scheme() == "https";
+        let applies = |fault: &&str| public_url.is_some() && (is_secure || !fault.starts_with("identity."));
+        let faults = self.capabilities.onboarding_faults().into_iter().filter(applies);
         findings.extend(faults.map(|fault| Finding::warning("onboarding", fault, remedy)));
         // A seller that nothing can be bought from has no outlook.
         if !findings
