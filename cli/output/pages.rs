@@ -109,7 +109,5 @@ fn to_csv<R: Row>(rows: &[R]) -> anyhow::Result<Vec<u8>> {
 
 /// Text that a spreadsheet does not take for a formula.
 pub fn inert(text: &str) -> String {
-    let text = plain(text);
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula { format!("'{text}") } else { text.into() }
+    adcp_ledger_core::inert(&plain(text))
 }

@@ -51,8 +51,8 @@ pub use tokio_postgres;
 pub use self::{
     admin::Admin,
     admin::doctor::{Finding, Health},
+    admin::findings::{Adoption, Difference, Reconcile, Reconciled, UnreadAccount},
     admin::prune::Chore,
-    admin::reconcile::{Adoption, Difference, Reconcile, Reconciled, UnreadAccount},
     admin::upgrade::Progress,
     events::callbacks::{CALLBACK_STREAM, OwedCallback},
     events::{
@@ -96,5 +96,6 @@ pub use self::{
     events::EventQueue,
     media_buys::WatchBatch,
     operations::work::{Due, Plumbing},
+    queries::spreadsheet::inert,
     store::outbox::QueueName,
 };

@@ -92,6 +92,13 @@ impl AdcpError {
         }
     }
 
+    /// Whether it turns down the order's own terms, which a seller weighs before it books. Others, such as a
+    /// creative's rejection, can come from a later step.
+    pub fn turns_down_the_terms(&self) -> bool {
+        let kinds = ["ACCOUNT_", "BUDGET_", "POLICY_", "PRODUCT_", "PROPOSAL_", "TERMS_", "UNSUPPORTED_"];
+        self.code() == "INVALID_REQUEST" || kinds.iter().any(|kind| self.code().starts_with(kind))
+    }
+
     /// What this error proves.
     pub fn class(&self) -> ErrorClass {
         let about_the_response = self.0.get("details").is_some_and(|details| details["side"] == "response");

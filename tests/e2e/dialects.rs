@@ -153,12 +153,17 @@ async fn a_wrapped_result_with_blemishes_completes_under_the_prerelease_that_was
 
 #[tokio::test]
 async fn an_approval_that_the_books_do_not_bear_out_goes_to_review() {
+    // The seller takes over a second to make the buy, and never writes to it again.
     let (world, _) = scripted(Setup::default().quick_review(), |tool, _| {
         let now = jiff::Timestamp::now();
+        let made = now + Duration::from_millis(1200);
         says(match tool {
-            "buy_products" => json!({"status": "submitted", "task_id": "t1"}),
+            "buy_products" => {
+                std::thread::sleep(Duration::from_millis(1200));
+                json!({"status": "submitted", "task_id": "t1"})
+            }
             "get_media_buys" => {
-                json!({"media_buys": [{"media_buy_id": "b1", "status": "pending_start", "created_at": now, "updated_at": now}]})
+                json!({"media_buys": [{"media_buy_id": "b1", "status": "pending_start", "created_at": now, "updated_at": made}]})
             }
             _ => json!({"task_id": "t1", "status": "approved", "associated_objects": [{"type": "media_buy", "id": "b1"}]}),
         })
@@ -167,6 +172,22 @@ async fn an_approval_that_the_books_do_not_bear_out_goes_to_review() {
     world.buy("order-1").await;
     world.reaches("order-1", State::NeedsReview).await;
     assert!(world.story("order-1").await.contains("\"b1\""));
+}
+
+#[tokio::test]
+async fn a_new_plan_whose_refused_one_cannot_be_looked_for_waits_for_an_operator() {
+    let (world, writes) = scripted(Setup::default().quick_review(), |tool, _| match tool {
+        "buy_products" => says(json!({"errors": [{"code": "CREATIVE_REJECTED", "message": "No"}]})),
+        _ => in_words("The ad server is closed for the holidays"),
+    })
+    .await;
+    assert_eq!(world.buy("order-1").await.state, "failed");
+    world.send("again", world.order("order-1")).await;
+    assert_eq!(world.reaches("again", State::NeedsReview).await.reason_code, Some(Reason::CheckingRefusal));
+    assert_eq!(world.ledger.dispatch(&world.buyer, "again", None).await.unwrap().attempts, 0);
+    world.ledger.dispatch(&world.operator, "again", None).await.unwrap();
+    world.reaches("again", State::Failed).await;
+    assert_eq!(writes.load(Ordering::SeqCst), 2);
 }
 
 #[tokio::test]

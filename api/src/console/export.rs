@@ -1,6 +1,6 @@
 //! Lists as CSV files, for a spreadsheet.
 
-use adcp_ledger_core::{Error, Filter, Money, OperationView};
+use adcp_ledger_core::{Error, Filter, Money, OperationView, inert};
 use axum::{
     body::Body,
     http::{StatusCode, header},
@@ -22,15 +22,11 @@ const OPERATION_COLUMNS: [&str; 16] = [
 fn csv<const N: usize>(rows: impl IntoIterator<Item = [impl AsRef<str>; N]>) -> Vec<u8> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row.map(|cell| inert(cell.as_ref()))).expect("memory takes any row");
+        writer
+            .write_record(row.map(|cell| inert(&cell.as_ref().replace(char::is_control, " "))))
+            .expect("memory takes any row");
     }
     writer.into_inner().expect("memory takes any row")
-}
-
-fn inert(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let is_number = text.parse::<adcp_ledger_core::Decimal>().is_ok() && !text.starts_with('+');
-    format!("{}{}", if is_formula && !is_number { "'" } else { "" }, text.replace(char::is_control, " "))
 }
 
 fn download(name: &str, body: Body) -> Response {

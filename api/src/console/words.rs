@@ -48,6 +48,10 @@ pub(super) fn reason(reason: Reason) -> (&'static str, &'static str) {
             "May be bought already",
             "An earlier try at this order may have bought it, so this one is not sent. Review the earlier one.",
         ),
+        Reason::CheckingRefusal => (
+            "Checking an earlier try",
+            "The seller refused an earlier try at this order. This one goes out once its list shows that it booked nothing.",
+        ),
         Reason::Restored => (
             "Restored from a backup",
             "It may have been sent or canceled after the backup was made. Ask the seller, then send it, cancel it \

@@ -1,10 +1,11 @@
 //! What reconciling does with a listed buy that has no record.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::reconcile::{Adoption, Difference, Reconcile, Reconciled};
+use super::findings::{Adoption, Difference, Reconcile, Reconciled};
 use crate::{
     Caller, Error, Ledger,
     operations::stage::Draft,
@@ -26,6 +27,7 @@ use crate::{
 /// How many adoptions share their commits.
 const AT_ONCE: usize = 50;
 pub(super) const WHOSE_IS_UNKNOWN: &str = "tenants share this seller, and nothing says whose it is";
+pub(super) const MAY_BE_LOST: &str = "it may be an order that the backup lacks, and has no marker to say which: adopt it under that order's natural key";
 
 /// One tenant's look at one page of a seller's list.
 #[derive(Clone, Copy)]
@@ -34,6 +36,8 @@ pub(super) struct Adopter<'a> {
     pub(super) caller: &'a Caller,
     pub(super) request: &'a Reconcile,
     pub(super) peer: &'a Peer,
+    /// After a restore, at a seller that lists no markers: the earliest that an order which was lost can have been bought.
+    pub(super) lost_since: Option<Timestamp>,
 }
 
 /// A listed buy that has no record.
@@ -85,6 +89,7 @@ impl Adopter<'_> {
         let obstacle = match listed.marker {
             _ if is_anothers => Some("its marker names another tenant"),
             _ if is_shared && owner.is_none() => Some(WHOSE_IS_UNKNOWN),
+            None if self.lost_since.is_some_and(|since| listed.may_be_newer_than(since)) => Some(MAY_BE_LOST),
             // With an owner it could no longer be found as that purchase's, which would then be sent again.
             None if open.is_none_or(|open| open.iter().any(could_be_it)) => {
                 Some("it may be the buy of a purchase that is still open")
@@ -159,6 +164,7 @@ impl Adopter<'_> {
             id: &id,
             seller: &self.peer.seller,
             accounts: vec![stranger.account.clone().unwrap_or_default()],
+            buys_account: None,
             packages: None,
             public_url: None,
             now: self.ledger.store.db.now().await?,

@@ -2,8 +2,9 @@
 
 mod adopt;
 pub(crate) mod doctor;
+pub(crate) mod findings;
 pub(crate) mod prune;
-pub(crate) mod reconcile;
+mod reconcile;
 pub(crate) mod reseal;
 mod restore;
 mod thaw;

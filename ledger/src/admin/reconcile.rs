@@ -14,21 +14,18 @@ use adcp_ledger_protocol::{
     client::{BuyPage, BuyQuery},
     json,
 };
-use rust_decimal::Decimal;
-use serde::Serialize;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{
     Admin,
     adopt::{Adopter, Stranger},
+    findings::{Adoption, Difference, Reconcile, Reconciled, UnreadAccount},
 };
 use crate::{
-    AccessError, Authorizer, Caller, Currency, Directory, Error, Ledger, Role, Tenants,
-    media_buys::{
-        asking::{Answer, Asker, id_of},
-        optional_number,
-    },
+    AccessError, Authorizer, Caller, Directory, Error, Ledger, Role, Tenants,
+    media_buys::asking::{Answer, Asker, id_of},
     rules::{
         ids::{OperationKey, is_plain_text, short_digest},
         matching::Listed,
@@ -38,107 +35,15 @@ use crate::{
         gate::{Call, Closed, Pass, Visit},
         peers::Peer,
     },
-    store::media_buys::BuyRow,
+    store::{Find, media_buys::BuyRow},
 };
 
-pub(super) const NO_LIST: &str = "the seller has no get_media_buys";
+const NO_LIST: &str = "the seller has no get_media_buys";
 const ROWS_PER_PAGE: usize = 1000;
 const IDS_PER_CALL: usize = 100;
 /// How often a page is asked for, so that one bad moment does not cost a whole account.
 const TRIES: u32 = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-
-/// What to reconcile.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Reconcile {
-    /// The seller's id.
-    pub seller: String,
-    /// What to take into the ledger.
-    pub adopt: Adoption,
-    /// Whether the tenant is the only one at a seller's entry that is for several. Otherwise a buy
-    /// there is adopted only if its marker names the tenant.
-    pub is_sole_tenant: bool,
-}
-
-/// What reconciling takes into the ledger.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Adoption {
-    /// Nothing: it only compares.
-    Nothing,
-    /// Unknown buys that carry the ledger's marker.
-    Marked,
-    /// Every unknown buy, and the seller's budget where it differs.
-    All,
-}
-
-impl Reconcile {
-    /// Compares, and changes nothing.
-    pub fn new(seller: impl Into<String>) -> Self {
-        Self { seller: seller.into(), adopt: Adoption::Nothing, is_sole_tenant: false }
-    }
-}
-
-/// One thing that reconciling has found.
-#[derive(Debug, Clone)]
-pub enum Reconciled {
-    /// This many more of the seller's buys have been compared.
-    Compared(usize),
-    /// The seller has a buy that the ledger does not know.
-    Unknown(Difference),
-    /// The ledger has a buy that the seller does not show.
-    Missing(Difference),
-    /// The seller shows another budget than the ledger's writes set.
-    Differing(Difference),
-    /// An unknown buy, or the seller's budget, is now in the ledger.
-    Adopted(Difference),
-    /// An account could not be read to its end, so it may not agree.
-    Unread(UnreadAccount),
-}
-
-/// A media buy on which the two books disagree.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Difference {
-    /// The tenant whose books were compared.
-    pub tenant: String,
-    /// The seller's id.
-    pub seller: String,
-    /// The seller's id for the buy.
-    pub media_buy_id: String,
-    /// The AdCP account reference, if it is known.
-    pub account: Option<Value>,
-    /// Its AdCP status.
-    pub status: Option<String>,
-    /// The operation that owns it, or that its marker names.
-    pub operation_id: Option<String>,
-    /// That operation's natural key.
-    pub natural_key: Option<String>,
-    /// The total budget in the ledger.
-    #[serde(with = "optional_number")]
-    pub ledger_budget: Option<Decimal>,
-    /// The total budget at the seller.
-    #[serde(with = "optional_number")]
-    pub seller_budget: Option<Decimal>,
-    /// Of the budgets.
-    pub currency: Option<Currency>,
-    /// Why it was not adopted, or what else a person should know.
-    pub note: Option<String>,
-}
-
-/// An account that could not be read.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct UnreadAccount {
-    /// The tenant whose books were compared.
-    pub tenant: String,
-    /// The seller's id.
-    pub seller: String,
-    /// The AdCP account reference. Null is the list that names no account.
-    pub account: Option<Value>,
-    /// What went wrong.
-    pub error: String,
-}
 
 /// Account references by their canonical JSON.
 type Accounts = BTreeMap<Vec<u8>, Value>;
@@ -152,6 +57,8 @@ struct Run<'a> {
     /// Eight bytes of each listed id's digest, which is all that is kept of a buy.
     listed: HashSet<u64>,
     unread: Vec<Option<Value>>,
+    /// See [`Adopter::lost_since`].
+    lost_since: Option<Timestamp>,
 }
 
 impl Admin<'_> {
@@ -197,7 +104,8 @@ impl Admin<'_> {
     ) -> Result<(), Error> {
         caller.require(if request.adopt == Adoption::Nothing { Role::Viewer } else { Role::Buyer })?;
         let (listed, unread) = Default::default();
-        let mut run = Run { ledger: self.ledger, caller, request, tell: &mut tell, listed, unread };
+        let mut run =
+            Run { ledger: self.ledger, caller, request, tell: &mut tell, listed, unread, lost_since: None };
         let peer = match self.ledger.gate.authorize(run.visit(&[], None)).await {
             Err(error @ AccessError::UnknownSeller) => {
                 return Err(Error::invalid("/seller", error.to_string()));
@@ -205,6 +113,9 @@ impl Admin<'_> {
             peer => peer?,
         };
         let accounts = run.accounts(&peer).await?;
+        if self.ledger.store.is_frozen_by_restore(&caller.tenant, &request.seller).await? {
+            run.lost_since = Some(run.last_own_purchase().await?);
+        }
         for account in accounts.values() {
             // Such a seller gives the same list for every account, and cannot say whose a buy is.
             let takes_none = peer.connection.client.wording("get_media_buys").without.contains("account");
@@ -249,6 +160,18 @@ impl Run<'_> {
         let tenants = std::slice::from_ref(&self.caller.tenant);
         let filters = (Some(self.request.seller.as_str()), None);
         self.ledger.store.list_media_buys(Some(tenants), filters, before, ROWS_PER_PAGE).await
+    }
+
+    /// When the newest purchase that this ledger sent was staged. No backup that has its buy can be older.
+    async fn last_own_purchase(&self) -> Result<Timestamp, Error> {
+        let mut rows = self.rows_after(None).await?;
+        while !rows.is_empty() {
+            if let Some(row) = rows.iter().find(|row| !row.binding.adopted) {
+                return Ok(self.ledger.store.load(Find::Key(row.owner), false).await?.op.created_at);
+            }
+            rows = self.rows_after(rows.last()).await?;
+        }
+        Ok(Timestamp::UNIX_EPOCH)
     }
 
     async fn accounts(&self, peer: &Peer) -> Result<Accounts, Error> {
@@ -349,6 +272,7 @@ impl Run<'_> {
         let (compared, endpoint, mut strangers) = (buys.len(), peer.seller.endpoint_digest(), Vec::new());
         for buy in buys {
             let Some(listed) = Listed::read(&buy) else { continue };
+            self.lost_since.take_if(|_| listed.marker.is_some());
             let rows: Vec<_> = rows.iter().filter(|row| row.media_buy_id == listed.id).collect();
             if let Some(row) = rows.iter().find(|row| row.binding.tenant == self.caller.tenant) {
                 self.compare_budget(row, Facts::of_listing(&buy)).await?;
@@ -357,7 +281,13 @@ impl Run<'_> {
                 strangers.push(Stranger { account: account.cloned().or(named), buy, listed });
             }
         }
-        let adopter = Adopter { ledger: self.ledger, caller: self.caller, request: self.request, peer };
+        let adopter = Adopter {
+            ledger: self.ledger,
+            caller: self.caller,
+            request: self.request,
+            peer,
+            lost_since: self.lost_since,
+        };
         for finding in adopter.take_in(strangers).await? {
             (self.tell)(finding);
         }
@@ -438,25 +368,6 @@ impl Run<'_> {
         if !self.unread.contains(&account) {
             self.unread.push(account.clone());
             (self.tell)(Reconciled::Unread(UnreadAccount { tenant, seller, account, error: error.into() }));
-        }
-    }
-}
-
-impl Difference {
-    fn of_row(row: &BuyRow) -> Self {
-        let (binding, facts) = (&row.binding, row.facts());
-        Self {
-            tenant: binding.tenant.clone(),
-            seller: binding.seller.clone(),
-            media_buy_id: row.media_buy_id.to_string(),
-            account: binding.account().cloned(),
-            status: facts.status,
-            operation_id: Some(binding.id.to_string()),
-            natural_key: Some(binding.natural_key.to_string()),
-            ledger_budget: row.watch.ordered_after(&row.changes),
-            seller_budget: None,
-            currency: facts.budget.currency,
-            note: None,
         }
     }
 }

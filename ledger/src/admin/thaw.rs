@@ -2,8 +2,8 @@
 
 use super::{
     Admin,
-    adopt::WHOSE_IS_UNKNOWN,
-    reconcile::{Adoption, NO_LIST, Reconcile, Reconciled},
+    adopt::{MAY_BE_LOST, WHOSE_IS_UNKNOWN},
+    findings::{Adoption, Reconcile, Reconciled},
 };
 use crate::{Caller, Directory, Error, Role, Tenants};
 
@@ -11,7 +11,8 @@ impl Admin<'_> {
     /// Thaws as [`Ledger::thaw`](crate::Ledger::thaw) does, but lifts a restore's freeze only after adopting the
     /// tenant's buys that carry its marker, so that an agent that repeats a lost order buys nothing.
     ///
-    /// If a seller's books cannot be read it thaws nothing, unless it is `unchecked`.
+    /// Unless it is `unchecked`, it thaws nothing if a seller's books cannot be read, or show a new buy that has no
+    /// record and no marker to say which order it was.
     pub async fn thaw(
         &self,
         directory: &Directory,
@@ -34,7 +35,7 @@ impl Admin<'_> {
                 self.adopt_lost_buys(caller, &request).await?;
             }
         }
-        self.ledger.thaw(caller, seller, note).await?;
+        self.ledger.lift_freeze(caller, seller, note).await?;
         // A principal for all tenants may have bought for one that the backup never heard of.
         if directory.principals().iter().any(|principal| principal.tenants == Tenants::All) {
             return Ok(());
@@ -45,11 +46,14 @@ impl Admin<'_> {
     async fn adopt_lost_buys(&self, caller: &Caller, request: &Reconcile) -> Result<(), Error> {
         let mut obstacle = None;
         let tell = |finding| match finding {
-            Reconciled::Unread(account) if account.error != NO_LIST => obstacle = Some(account.error),
+            Reconciled::Unread(account) => obstacle = Some(account.error),
             Reconciled::Unknown(buy)
                 if buy.natural_key.is_some() && buy.note.as_deref() == Some(WHOSE_IS_UNKNOWN) =>
             {
                 obstacle = Some(format!("media buy {:?}: {WHOSE_IS_UNKNOWN}", buy.media_buy_id))
+            }
+            Reconciled::Unknown(buy) if buy.note.as_deref() == Some(MAY_BE_LOST) => {
+                obstacle = Some(format!("media buy {:?}: {MAY_BE_LOST}", buy.media_buy_id))
             }
             _ => {}
         };

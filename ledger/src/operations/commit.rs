@@ -112,11 +112,8 @@ impl Ledger {
                 return unchanged(snapshot, verdict, None);
             }
             // The request says what a completed change has done to its buy.
-            if snapshot.op.intent.changes_a_buy()
-                && decision.effects.keep == Keep::Result
-                && snapshot.request.is_none()
-            {
-                snapshot.request = self.store.load(Find::Key(snapshot.key), true).await?.request;
+            if snapshot.op.intent.changes_a_buy() && decision.effects.keep == Keep::Result {
+                self.store.consult_request(&mut snapshot).await?;
             }
             let unread: Vec<MediaBuyId> =
                 decision.effects.owns.iter().filter(|buy| !buys.contains(buy)).cloned().collect();
@@ -141,7 +138,11 @@ impl Ledger {
                     return Ok(Committed { snapshot: next, verdict, refused: None, decided });
                 }
                 Ok(Some(Refused::Moved)) if snapshot.version > 0 => {
-                    snapshot = self.store.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
+                    let newer = self.store.load(Find::Key(snapshot.key), snapshot.request.is_some()).await?;
+                    // The copy in hand has its room in memory.
+                    let request =
+                        if newer.request == snapshot.request { snapshot.request } else { newer.request };
+                    snapshot = Snapshot { request, ..newer };
                     must_read |= relies_on_others(&snapshot, input);
                 }
                 Ok(Some(Refused::Moved | Refused::Around)) => {

@@ -61,8 +61,10 @@ impl Ledger {
     ) -> Result<OperationView, Error> {
         caller.require(Role::Buyer)?;
         let mut snapshot = self.store.load_to_send(Find::id(caller, id), &caller.tenant).await?;
-        let needs_a_word =
-            |open: &Open| open.holds.any() || open.barred.is_some() || governance_context.is_some();
+        let needs_a_word = |open: &Open| {
+            let is_stuck = open.barred.is_some() || open.obstacle == Some(Reason::CheckingRefusal);
+            open.holds.any() || is_stuck || governance_context.is_some()
+        };
         if snapshot.op.open().is_some_and(needs_a_word) {
             let peer = self.gate.authorize(Visit::of(&snapshot.binding, call_to_send(&snapshot))).await?;
             let request = governance_context.map(|token| request::governed(&snapshot, token)).transpose()?;
@@ -121,6 +123,9 @@ impl Ledger {
             let key = snapshot.key;
             Box::pin(self.read_back(snapshot, ())).await?;
             snapshot = self.store.load(Find::Key(key), false).await?;
+            if snapshot.op.agenda.ask.read_back {
+                return Ok(snapshot);
+            }
         }
         self.send(snapshot, false).await
     }

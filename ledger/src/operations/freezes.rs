@@ -21,7 +21,29 @@ impl Ledger {
     }
 
     /// Lifts the tenant's freezes, or only lets writes to `seller` go. It needs the operator role.
+    ///
+    /// A restore's freeze is lifted by [`Admin::thaw`](crate::Admin::thaw), which first reads the sellers' books.
     pub async fn thaw(&self, caller: &Caller, seller: Option<&str>, note: Option<&str>) -> Result<(), Error> {
+        caller.require(Role::Operator)?;
+        if is_name(&caller.tenant)
+            && self
+                .store
+                .is_frozen_by_restore(&caller.tenant, seller.filter(|it| is_name(it)).unwrap_or_default())
+                .await?
+        {
+            return Err(Error::StillFrozen(
+                "the ledger was restored from a backup: thaw it through `admin()`".into(),
+            ));
+        }
+        self.lift_freeze(caller, seller, note).await
+    }
+
+    pub(crate) async fn lift_freeze(
+        &self,
+        caller: &Caller,
+        seller: Option<&str>,
+        note: Option<&str>,
+    ) -> Result<(), Error> {
         self.set_freeze(caller, seller, note, false).await?;
         self.store.notifier.notify(Topic::Work);
         Ok(())

@@ -93,6 +93,7 @@ impl Ledger {
         decision: &Decision,
     ) -> Result<Option<Commitment>, Error> {
         let (before, stored) = (it.before, &it.before.op.commitment);
+        let mut _room = None;
         let request = match (&it.incoming.input, &decision.verdict) {
             (Input::Stage(_), _) if !stored.depends_on_its_buy() => {
                 return Ok((!stored.is_free()).then(|| stored.clone()));
@@ -102,6 +103,7 @@ impl Ledger {
             (Input::Begin(_), Verdict::Permit)
                 if stored.depends_on_its_buy() && before.op.state() == State::Staged =>
             {
+                _room = Some(before.room_to_consult().await);
                 before.parsed_request()
             }
             (Input::Acted(Action::Resume { input, .. }), Verdict::Accepted) => {
@@ -149,7 +151,7 @@ impl Ledger {
             tenant: &binding.tenant,
             principal: &binding.principal,
             seller: &binding.seller,
-            account: binding.account(),
+            account: binding.paying_account(),
             at: op.created_at,
             adds: commitment.adds(),
             on_top_of: commitment.on_top_of(),

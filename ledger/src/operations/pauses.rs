@@ -99,7 +99,10 @@ impl Ledger {
     }
 
     async fn load_to_answer(&self, caller: &Caller, id: &str, with_request: bool) -> Result<Snapshot, Error> {
-        let snapshot = self.store.load(Find::id(caller, id), with_request).await?;
+        let snapshot = match with_request {
+            true => self.store.load_to_consult(Find::id(caller, id), &caller.tenant).await?,
+            false => self.store.load(Find::id(caller, id), false).await?,
+        };
         let is_owner = snapshot.binding.principal == caller.principal;
         if caller.role < if is_owner { Role::Buyer } else { Role::Operator } {
             return Err(Error::NotFound);

@@ -62,8 +62,8 @@ impl Ledger {
 
     /// Adds the frozen request if `raw` may echo its governance token, which only the request holds.
     pub(super) async fn ready_to_scrub(&self, mut snapshot: Snapshot, raw: &[u8]) -> Result<Snapshot, Error> {
-        if snapshot.request.is_none() && redact::may_hold_a_token(raw) {
-            snapshot.request = self.store.load(Find::Key(snapshot.key), true).await?.request;
+        if redact::may_hold_a_token(raw) {
+            self.store.consult_request(&mut snapshot).await?;
         }
         Ok(snapshot)
     }

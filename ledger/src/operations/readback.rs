@@ -70,7 +70,7 @@ impl Ledger {
         };
         if let Some(buy) = awaited_buy(&snapshot).cloned() {
             let seeker = self.seeker(key, &binding, &peer).await;
-            return self.scan(&binding, &peer, &[&buy], seeker.into_iter().collect()).await;
+            return self.scan(&binding, &peer, &[&buy], seeker?.into_iter().collect()).await;
         }
         drop((snapshot, place));
         let Some(turn) = peer.connection.scans.ask(binding.account_digest(), key).await else {
@@ -86,38 +86,51 @@ impl Ledger {
             return Ok(());
         }
         let mut replaced = HashSet::new();
-        for Seeker { snapshot, .. } in seekers.iter().filter(|it| it.snapshot.op.state() == State::Staged) {
-            let seen = self.store.surroundings(None, snapshot, &[], false).await?;
-            let places: Vec<_> = natural_key::replaced(&seen.around.holders, snapshot.op.key_place).collect();
+        for seeker in seekers.iter_mut().filter(|it| it.snapshot.op.state() == State::Staged) {
+            let seen = self.store.surroundings(None, &seeker.snapshot, &[], false).await?;
+            let places: Vec<_> =
+                natural_key::replaced(&seen.around.holders, seeker.snapshot.op.key_place).collect();
             let holders = seen.around.holders.iter().zip(&seen.holders);
-            replaced.extend(holders.filter(|(holder, _)| places.contains(holder)).map(|(_, (key, _))| *key));
+            seeker.replaces =
+                holders.filter(|(holder, _)| places.contains(holder)).map(|(_, (key, _))| *key).collect();
+            replaced.extend(seeker.replaces.iter().copied());
         }
         replaced.retain(|key| seekers.iter().all(|seeker| seeker.snapshot.key != *key));
-        seekers.extend(self.seekers(replaced, &binding, &peer).await);
+        for key in replaced {
+            seekers.extend(self.seeker(key, &binding, &peer).await?);
+        }
         self.scan(&binding, &peer, &[], seekers).await
     }
 
     async fn seekers(&self, keys: HashSet<OperationKey>, binding: &Binding, peer: &Peer) -> Vec<Seeker> {
         let seekers = stream::iter(keys).map(|key| self.seeker(key, binding, peer)).buffer_unordered(64);
-        seekers.filter_map(std::future::ready).collect().await
+        seekers.filter_map(|seeker| std::future::ready(seeker.ok().flatten())).collect().await
     }
 
     /// A purchase joins a scan if it is on the same account, and would be read with the same credential.
-    async fn seeker(&self, key: OperationKey, scanned: &Binding, peer: &Peer) -> Option<Seeker> {
-        let snapshot = self.store.load(Find::Key(key), true).await.ok()?;
-        let own = self.gate.authorize(Visit::of(&snapshot.binding, Call::Follow)).await.ok()?;
+    async fn seeker(
+        &self,
+        key: OperationKey,
+        scanned: &Binding,
+        peer: &Peer,
+    ) -> Result<Option<Seeker>, Error> {
+        let snapshot = self.store.load_to_consult(Find::Key(key), &scanned.tenant).await?;
+        // A settled one is looked for on behalf of its replacement, whoever staged it.
+        let is_read_alike = snapshot.op.is_settled()
+            || (self.gate.authorize(Visit::of(&snapshot.binding, Call::Follow)).await)
+                .is_ok_and(|own| Arc::ptr_eq(&own.connection, &peer.connection));
         let joins = snapshot.binding.account() == scanned.account()
             && snapshot.op.intent == Intent::Purchase
-            && Arc::ptr_eq(&own.connection, &peer.connection)
+            && is_read_alike
             && snapshot.newer_state.is_none();
-        joins.then(|| Seeker::new(snapshot, &peer.policy))
+        Ok(joins.then(|| Seeker::new(snapshot, &peer.policy)))
     }
 
     /// Reads the buy that a write changes, and compares it with the request.
     async fn read_changed_buy(&self, snapshot: Snapshot) -> Result<(), Error> {
         let Reach::Open(pass) = self.reach(&snapshot, call_to_ask(&snapshot)).await? else { return Ok(()) };
-        let snapshot = self.store.load(Find::Key(snapshot.key), true).await?;
-        let (binding, seller) = (&snapshot.binding, pass.peer.seller.clone());
+        let mut snapshot = self.store.load(Find::Key(snapshot.key), false).await?;
+        let (binding, seller) = (snapshot.binding.clone(), pass.peer.seller.clone());
         let Some(id) = binding.media_buy_id.clone() else { return Ok(()) };
         let (epoch, began_at) = (snapshot.op.agenda.epoch, self.store.db.now().await?);
         let query = BuyQuery { account: binding.account(), ids: &[&id], cursor: None };
@@ -125,6 +138,7 @@ impl Ledger {
         let page = self.metrics.call(&binding.seller, "readback", pass.read(call)).await;
         drop(pass);
         crate::failpoint::crash("after-readback");
+        self.store.consult_request(&mut snapshot).await?;
 
         let with = |finding| Incoming::new(Input::ReadBack(Readback { epoch, began_at, finding }));
         let incoming = match page {

@@ -16,7 +16,7 @@ use crate::{
         ids::{MediaBuyId, OperationKey, short_digest},
         incoming::Incoming,
         machine::{Around, Finding, Input, Intent, Policy, Readback, State, Verdict, Work, decide},
-        matching::{Listed, Purchase, Scan, Search, Terms, Tie},
+        matching::{self, Listed, Purchase, Scan, Search, Terms, Tie},
         redact::{self, Scrubber},
         snapshot::Snapshot,
     },
@@ -36,6 +36,8 @@ pub(super) struct Seeker {
     pub(super) snapshot: Snapshot,
     /// Whether a readback is the next thing that it would do, now or later.
     pub(super) is_asking: bool,
+    /// The refused purchases that it replaces, if it has yet to be sent.
+    pub(super) replaces: Vec<OperationKey>,
     search: Search,
     /// The buys that may turn out to be its own, as they were listed.
     listed: Vec<Value>,
@@ -62,6 +64,7 @@ impl Seeker {
         Self {
             is_asking: op.lease().is_none() && op.agenda.next_try.is_some_and(would_ask),
             search: Search::new(purchase(&snapshot)),
+            replaces: Vec::new(),
             listed: Vec::new(),
             snapshot: Snapshot { request: None, ..snapshot },
         }
@@ -97,18 +100,22 @@ impl Ledger {
             ties().filter(|(tie, _)| *tie != Tie::Marker).map(|(_, id)| id.as_str()).collect();
         let owners = self.owners(binding, peer, &Vec::from_iter(unmarked)).await?;
 
+        let finding = |seeker: &Seeker| {
+            seeker.search.conclude(&Scan {
+                is_whole: failure.is_none() && ids.is_empty(),
+                has_moved: !seeker.snapshot.binding.is_at(&peer.seller),
+                open_purchases: open_purchases.as_deref(),
+                is_owned: &|buy| owners.get(buy).is_some_and(|owner| *owner != seeker.snapshot.key),
+            })
+        };
         // A purchase that was refused hears first, so that its dispute is there when its replacement may go.
         let (settled, open): (Vec<_>, Vec<_>) =
             seekers.into_iter().partition(|it| it.snapshot.op.is_settled());
+        let of_settled: HashMap<_, _> = settled.iter().map(|it| (it.snapshot.key, finding(it))).collect();
         for seekers in [settled, open] {
             let conclude = async |seeker: Seeker| {
-                let key = seeker.snapshot.key;
-                let finding = seeker.search.conclude(&Scan {
-                    is_whole: failure.is_none() && ids.is_empty(),
-                    has_moved: !seeker.snapshot.binding.is_at(&peer.seller),
-                    open_purchases: open_purchases.as_deref(),
-                    is_owned: &|buy| owners.get(buy).is_some_and(|owner| *owner != key),
-                });
+                let replaced = seeker.replaces.iter().filter_map(|key| of_settled.get(key));
+                let finding = matching::of_replacement(finding(&seeker), replaced);
                 self.tell(seeker, peer, finding, failure.as_ref(), began_at).await
             };
             let told: Vec<_> = stream::iter(seekers).map(conclude).buffer_unordered(128).collect().await;
@@ -189,13 +196,13 @@ impl Ledger {
         tenant: &str,
         peer: &Peer,
     ) -> Result<Option<Vec<Purchase>>, Error> {
-        let tenant = (!peer.seller.is_shared).then_some(tenant);
-        let keys = self.store.sent_purchases(tenant, &peer.seller.id, MAX_RIVALS + 1).await?;
+        let only = (!peer.seller.is_shared).then_some(tenant);
+        let keys = self.store.sent_purchases(only, &peer.seller.id, MAX_RIVALS + 1).await?;
         if keys.len() > MAX_RIVALS {
             return Ok(None);
         }
         let read = async |key| {
-            let snapshot = self.store.load(Find::Key(key), true).await?;
+            let snapshot = self.store.load_to_consult(Find::Key(key), tenant).await?;
             Ok((snapshot.op.intent == Intent::Purchase).then(|| purchase(&snapshot)))
         };
         let all: Vec<Result<_, Error>> = stream::iter(keys).map(read).buffer_unordered(64).collect().await;

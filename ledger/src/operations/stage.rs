@@ -216,7 +216,7 @@ impl Ledger {
             error => error.into(),
         })?;
         self.gate.check_spelling(within, tenant).await?;
-        let buy = match new.changed_buy().filter(|_| peer.seller.is_shared || new.adds_packages()) {
+        let buy = match new.changed_buy().filter(|_| peer.seller.is_shared || call != Call::Stop) {
             Some(buy) => self.known_buy(tenant, &peer.seller, buy).await?,
             None => None,
         };
@@ -227,6 +227,7 @@ impl Ledger {
             id,
             seller: &peer.seller,
             accounts,
+            buys_account: buy.as_ref().and_then(|buy| buy.binding.account().cloned()),
             packages: buy.map(|buy| buy.facts().budget.packages.into_keys().collect()),
             public_url: self.public_url(),
             now: self.store.db.time_within(within).await?.now,
@@ -261,8 +262,12 @@ impl Ledger {
         };
         // Whatever refused it, a repeat is answered with what is stored.
         let find = Find::Id { tenant: new.binding.tenant.clone(), id: new.binding.id.to_string() };
-        match self.store.load_within(within, find, true).await? {
-            Some(stored) if frozen.is_same_as(&stored) => {
+        match self.store.load_within(within, find.clone(), false).await? {
+            Some(mut stored) if frozen.is_same_as(&stored) => {
+                // Only now is the stored request known to be no larger than the one that has room.
+                if !stored.op.is_settled() {
+                    stored = self.store.load_within(within, find, true).await?.unwrap_or(stored);
+                }
                 Ok(Stored { created: stored.key == new.key, snapshot: stored, decided: started })
             }
             Some(stored) => Err(Error::Drift(Box::new(Existing {

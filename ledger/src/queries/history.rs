@@ -6,7 +6,10 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use crate::{Caller, Error, Queries, store::Find, store::history::Part};
+use crate::{Caller, Error, Queries, store::Find};
+
+/// How many bytes of sellers' messages one history shows.
+const SHOWN_BYTES: usize = 1 << 20;
 
 /// One attempt, observation or action.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -31,7 +34,8 @@ pub struct HistoryItem {
     pub detail: Option<String>,
     /// The status on the seller's envelope.
     pub label: Option<String>,
-    /// The seller's message without its secrets. The exact bytes stay sealed.
+    /// The seller's message without its secrets. The exact bytes stay sealed. A message that would
+    /// take the history's past 1 MiB is left out.
     pub evidence: Option<Value>,
     /// SHA-256 of those exact bytes, as hex.
     pub evidence_sha256: Option<String>,
@@ -41,13 +45,15 @@ impl Queries<'_> {
     /// An operation's history, oldest first.
     pub async fn history(self, caller: &Caller, id: &str) -> Result<Vec<HistoryItem>, Error> {
         let (snapshot, _room) = self.ledger.store.load_to_show(Find::id(caller, id), &caller.tenant).await?;
-        let mut items = Vec::new();
-        for Part { version, at, entries: stored, mut evidence } in
-            self.ledger.store.history(&snapshot).await?
-        {
+        let (mut items, mut room) = (Vec::new(), SHOWN_BYTES);
+        for part in self.ledger.store.history(&snapshot).await? {
+            let mut evidence = self.ledger.store.evidence(&snapshot, &part).await?;
+            let (version, at, stored) = (part.version, part.at, part.entries);
             let mut detail = stored.detail;
             for (kind, note) in stored.notes {
                 let evidence = evidence.take();
+                let shown = evidence.as_ref().filter(|bytes| bytes.len() <= room);
+                room -= shown.map_or(0, Vec::len);
                 items.push(HistoryItem {
                     version,
                     at,
@@ -60,7 +66,7 @@ impl Queries<'_> {
                     detail: detail.take().map(Into::into),
                     label: stored.label.as_deref().map(Into::into),
                     evidence_sha256: evidence.as_ref().map(|bytes| hex::encode(Sha256::digest(bytes))),
-                    evidence: evidence.map(|bytes| snapshot.redacted(&bytes)),
+                    evidence: shown.map(|bytes| snapshot.redacted(bytes)),
                 });
             }
         }

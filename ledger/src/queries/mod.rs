@@ -5,6 +5,7 @@ mod freezes;
 pub(crate) mod history;
 pub(crate) mod list;
 pub(crate) mod overview;
+pub(crate) mod spreadsheet;
 pub(crate) mod view;
 
 use crate::Ledger;

@@ -97,6 +97,7 @@ pub(crate) fn adopt(buy: &Value, listed: &Listed, setting: Setting<'_>) -> Froze
             .filter(|order| super::ids::is_plain_text(order)),
         media_buy_id: None,
         stops: None,
+        buys_account: None,
         packages: None,
         overwrites: Vec::new(),
         products: None,

@@ -50,6 +50,9 @@ pub(crate) struct Binding {
     /// For a request that adds packages, those that the buy was known to have at staging.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) packages: Option<Vec<String>>,
+    /// The account that the changed buy was bought under, if the request names another or none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) buys_account: Option<Value>,
     /// The lines of the things other than media buys that the request overwrites.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) overwrites: Vec<Uuid>,
@@ -82,7 +85,12 @@ impl Binding {
         self.accounts.first().filter(|_| self.names_account)
     }
 
-    /// The id of that account, which lists filter on. It is empty if there is none.
+    /// The account that its commitment counts under.
+    pub(crate) fn paying_account(&self) -> Option<&Value> {
+        self.buys_account.as_ref().or(self.account())
+    }
+
+    /// The id of the request's account, which lists filter on. It is empty if there is none.
     pub(crate) fn account_id(&self) -> &str {
         let id = self.account().and_then(|account| account["account_id"].as_str());
         id.filter(|id| super::ids::is_plain_text(id)).unwrap_or_default()

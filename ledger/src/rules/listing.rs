@@ -1,6 +1,8 @@
 //! What one entry of a seller's list of media buys says: whether it is bought, whether it shows a change,
 //! and the result that it amounts to.
 
+use std::time::Duration;
+
 use adcp_ledger_protocol::{Release, Tool, json};
 use serde_json::{Map, Value, json};
 
@@ -28,16 +30,16 @@ pub fn standing(buy: &Value) -> Standing {
         Some("rejected") => Standing::Rejected,
         Some("canceled") if is_known_unconfirmed => Standing::Canceled,
         _ if is_known_unconfirmed => Standing::Unconfirmed,
-        Some("pending_start") if has_changed(buy) => Standing::MayBeApproved,
-        Some("pending_start") | None => Standing::MayAwaitApproval,
+        Some("pending_start") => {
+            changed_after(buy).map_or(Standing::MayAwaitApproval, |after| Standing::Changed { after })
+        }
+        None => Standing::MayAwaitApproval,
         Some(_) => Standing::Bought,
     }
 }
 
-/// Whether a buy was written to after it was made. Making one can take several writes in the same second.
-fn has_changed(buy: &Value) -> bool {
-    let [created, updated] = ["created_at", "updated_at"].map(|name| super::media_buy::time(&buy[name]));
-    created.zip(updated).is_some_and(|(created, updated)| updated.duration_since(created).as_secs() >= 1)
+fn changed_after(buy: &Value) -> Option<Duration> {
+    time(&buy["updated_at"])?.duration_since(time(&buy["created_at"])?).try_into().ok()
 }
 
 /// The proposal that a listed buy was last agreed under.

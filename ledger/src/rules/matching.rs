@@ -125,6 +125,12 @@ impl Listed {
             terms: Terms::of_listing(buy),
         })
     }
+
+    /// Whether it may have been made after a time by the ledger's clock.
+    pub fn may_be_newer_than(&self, time: Timestamp) -> bool {
+        self.booked_at
+            .is_none_or(|booked| booked.duration_since(time).as_secs() >= -(CLOCK_SLACK.as_secs() as i64))
+    }
 }
 
 /// A purchase that may have a buy in the list.
@@ -245,6 +251,16 @@ impl Search {
             None if is_whole && !self.has_overflowed => Finding::Nothing,
             None => Finding::Failed,
         }
+    }
+}
+
+/// What a look has shown a purchase that is yet to be sent, given what it found of the refused ones that it replaces.
+pub fn of_replacement<'a>(own: Finding, replaced: impl IntoIterator<Item = &'a Finding>) -> Finding {
+    let is_doubt = |finding: &&Finding| matches!(finding, Finding::Lead(_) | Finding::Failed);
+    match replaced.into_iter().find(is_doubt) {
+        Some(Finding::Lead(lead)) => Finding::Lead(format!("for the refused purchase, {lead}")),
+        Some(_) => Finding::Failed,
+        None => own,
     }
 }
 

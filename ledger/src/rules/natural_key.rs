@@ -1,6 +1,7 @@
 //! Natural keys: which spellings are one key, and which purchase holds it.
 
 use icu_properties::{CodePointSetData, props::DefaultIgnorableCodePoint};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
@@ -48,6 +49,8 @@ pub struct Holder {
     pub media_buy_id: Option<MediaBuyId>,
     /// How it holds the key.
     pub grip: Grip,
+    /// When it was refused, if the seller may have booked it all the same.
+    pub doubtfully_refused_at: Option<Timestamp>,
 }
 
 /// How a purchase holds its key.
@@ -128,6 +131,7 @@ mod tests {
             state: State::Completed,
             media_buy_id: None,
             grip: *grip,
+            doubtfully_refused_at: None,
         };
         (0..).zip(grips).map(holder).collect()
     }

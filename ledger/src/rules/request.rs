@@ -100,7 +100,8 @@ pub(crate) struct Setting<'a> {
     pub(crate) id: &'a str,
     pub(crate) seller: &'a Seller,
     pub(crate) accounts: Vec<Value>,
-    /// The packages that the buy which it changes is known to have.
+    /// The account that the buy which it changes was bought under, and the packages that it is known to have.
+    pub(crate) buys_account: Option<Value>,
     pub(crate) packages: Option<Vec<String>>,
     pub(crate) public_url: Option<&'a str>,
     pub(crate) now: Timestamp,
@@ -150,6 +151,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
             .filter(|order| is_plain_text(order)),
         media_buy_id: new.changed_buy().map(Into::into),
         stops: intent::stop_in(&new.request).filter(|_| intent.changes_a_buy()),
+        buys_account: setting.buys_account.filter(|account| *account != new.request["account"]),
         packages: setting.packages.filter(|known| new.adds_packages() && !known.is_empty()),
         overwrites,
         products: new.request["purchases"]

@@ -65,6 +65,7 @@ impl FoundHolder {
             state: op.as_ref().map_or(State::NeedsReview, Operation::shown_state),
             media_buy_id: op.as_ref().and_then(Operation::media_buy_id).cloned(),
             grip: if grip == Grip::Bought && self.is_canceled { Grip::BoughtAndCanceled } else { grip },
+            doubtfully_refused_at: op.as_ref().and_then(Operation::doubtfully_refused_at),
         }
     }
 }

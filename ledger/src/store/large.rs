@@ -17,11 +17,20 @@ const SMALL_REQUEST_BYTES: usize = 64 << 10;
 static SENDING: LazyLock<Budget> =
     LazyLock::new(|| Budget::new(2 * SMALL_REQUEST_BYTES, 1 << 20, 16 << 20, 64 << 20));
 
+/// Stored requests that are read again, to be compared, priced or answered. Whoever needs one may have a caller's
+/// or a seller's document in hand, so they do not share those documents' budget.
+static CONSULTED: LazyLock<Budget> = LazyLock::new(|| Budget::new(64 << 10, 4 << 20, 8 << 20, 64 << 20));
+
 /// An operation's size is known only once it has been read, so those that wait for room with it in hand take
 /// turns: one for each of three tenants.
 const TURNS: usize = 3;
 static TURNS_TO_SEND: LazyLock<Pool> = LazyLock::new(|| Pool::new(TURNS));
 static TURNS_TO_SHOW: LazyLock<Pool> = LazyLock::new(|| Pool::new(TURNS));
+static TURNS_TO_CONSULT: LazyLock<Pool> = LazyLock::new(|| Pool::new(TURNS));
+
+fn cost_of_parsing(text: &[u8]) -> usize {
+    budget::cost(text.len(), json::weight(text))
+}
 
 impl Store {
     /// Reads an operation with its request, which keeps the room for sending it. Never wait for a slot with it.
@@ -35,11 +44,26 @@ impl Store {
 
     /// Reads an operation with its request, and room to parse and show that and its result.
     pub(crate) async fn load_to_show(&self, find: Find, tenant: &str) -> Result<(Snapshot, Room), Error> {
-        let cost = |snapshot: &Snapshot| {
-            let cost = |text: &[u8]| budget::cost(text.len(), json::weight(text));
-            snapshot.documents().map(cost).sum()
-        };
+        let cost = |snapshot: &Snapshot| snapshot.documents().map(cost_of_parsing).sum();
         self.load_with_room(find, tenant, (&TURNS_TO_SHOW, &PARSED), cost).await
+    }
+
+    /// Reads an operation with its request, which keeps the room for parsing it. Never wait for a seller with it.
+    pub(crate) async fn load_to_consult(&self, find: Find, tenant: &str) -> Result<Snapshot, Error> {
+        let cost = |snapshot: &Snapshot| snapshot.request.as_deref().map_or(0, cost_of_parsing);
+        let (mut snapshot, room) =
+            self.load_with_room(find, tenant, (&TURNS_TO_CONSULT, &CONSULTED), cost).await?;
+        snapshot.request = snapshot.request.map(|request| room.keep_with(request));
+        Ok(snapshot)
+    }
+
+    /// Adds its request in that way to an operation that was read without it.
+    pub(crate) async fn consult_request(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        if snapshot.request.is_none() {
+            snapshot.request =
+                self.load_to_consult(Find::Key(snapshot.key), &snapshot.binding.tenant).await?.request;
+        }
+        Ok(())
     }
 
     async fn load_with_room(
@@ -69,6 +93,12 @@ impl Store {
 impl Snapshot {
     pub(crate) fn has_large_request(&self) -> bool {
         self.request.as_ref().is_some_and(|request| request.len() > SMALL_REQUEST_BYTES)
+    }
+
+    /// Room to parse a large request that was read to be sent.
+    pub(crate) async fn room_to_consult(&self) -> Room {
+        let large = self.request.as_deref().filter(|_| self.has_large_request());
+        CONSULTED.take(Party::named(&self.binding.tenant), large.map_or(0, cost_of_parsing)).await
     }
 
     /// A large request is not kept during a wait. It is read again when it is needed.

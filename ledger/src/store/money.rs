@@ -61,7 +61,7 @@ pub(super) fn put_charge(
         .put(staged_at)
         .put(&binding.tenant)
         .put(&binding.seller)
-        .put(account_name(binding.account()));
+        .put(account_name(binding.paying_account()));
     row.put(&binding.principal).put(charge.currency.as_str()).put(charge.committed).put(charge.open);
 }
 

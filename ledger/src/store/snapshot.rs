@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The sealed bytes of large operations that are on their way from the database.
-static UNSEALING: LazyLock<Pool> = LazyLock::new(|| Pool::new(8 << 20));
+pub(super) static UNSEALING: LazyLock<Pool> = LazyLock::new(|| Pool::new(8 << 20));
 
 /// The size of a row's sealed payloads, if they were left out for it.
 fn withheld(row: &Row) -> Option<usize> {

@@ -23,7 +23,10 @@ pub fn shift(op: &mut Operation, elapsed: i64) {
         *time = in_ticks(if ticks >= NEVER { NEVER } else { (ticks - elapsed).max(earliest) });
     };
     let mut deadlines = vec![Some(&mut op.send_before), op.agenda.next_try.as_mut()];
-    if let Phase::Open(open) = &mut op.phase {
+    if let Phase::Settled(winner) = &mut op.phase {
+        shift(&mut winner.at, -1);
+    } else if let Phase::Open(open) = &mut op.phase {
+        deadlines.push(open.refusals_listed_by.as_mut());
         deadlines.push(open.lease.as_mut().map(|lease| &mut lease.until));
         if let Some(Doubt::Recent { since, review_at }) = &mut open.doubt {
             shift(since, -i64::from(REVIEW_TICKS));

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use adcp_ledger_sandbox::Seller;
+use adcp_ledger_sandbox::{Seller, SellerOptions};
 use serde_json::{Value, json};
 
 use super::start;
@@ -15,7 +15,12 @@ fn run(program: &str, args: &[&str]) {
 
 /// A ledger that has come back from a backup that was taken before these orders were bought.
 async fn having_lost(orders: &[&str]) -> (Seller, Deployment) {
-    let (seller, deployment) = start("").await;
+    having_lost_at(SellerOptions::default(), orders).await
+}
+
+async fn having_lost_at(options: SellerOptions, orders: &[&str]) -> (Seller, Deployment) {
+    let seller = Seller::start(options).await.unwrap();
+    let deployment = Deployment::with_sandbox(&seller, "").await;
     let (file, url, schema) =
         (deployment.dir.path().join("ledger.dump"), postgres().url(), &deployment.schema);
     let file = file.to_str().unwrap();
@@ -70,6 +75,26 @@ async fn a_thaw_adopts_what_a_seller_that_was_down_could_not_show() {
     seller.come_back().await.unwrap();
     deployment.run(&["thaw"]).await.succeeds();
     assert_eq!(repeat(&deployment, "sync-1").await["state"], "completed");
+    assert_eq!(seller.total_purchases(), 1);
+}
+
+#[tokio::test]
+async fn a_seller_that_cannot_say_which_orders_were_lost_stays_frozen_until_they_are_named() {
+    let unlisted = SellerOptions { disabled_tools: vec!["get_media_buys".into()], ..Default::default() };
+    let (_seller, deployment) = having_lost_at(unlisted, &["sync-1"]).await;
+    deployment.run(&["restored"]).await.succeeds();
+    deployment.run(&["thaw"]).await.exits(4).says("no get_media_buys");
+    deployment.run(&["thaw", "--unchecked"]).await.succeeds();
+
+    let unmarked = SellerOptions { readback_context: false, ..Default::default() };
+    let (seller, deployment) = having_lost_at(unmarked, &["sync-1"]).await;
+    let buy = &seller.order("sync-1").unwrap().media_buy_ids[0];
+    deployment.run(&["restored"]).await.succeeds();
+    deployment.run(&["reconcile", "--adopt"]).await.exits(8);
+    deployment.run(&["thaw"]).await.exits(4).says(buy).says("natural key");
+    deployment.submit("sync-1", &["--adopt-media-buy", buy, "--wait", "30"]).await.succeeds();
+    deployment.run(&["thaw"]).await.succeeds();
+    deployment.submit("sync-1", &[]).await.exits(4).says(buy);
     assert_eq!(seller.total_purchases(), 1);
 }
 

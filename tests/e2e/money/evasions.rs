@@ -33,6 +33,16 @@ async fn increases_and_new_packages_count_and_decreases_and_cancellations_give_n
 }
 
 #[tokio::test]
+async fn a_change_counts_under_its_buys_account_whichever_it_names() {
+    let of_account =
+        limit(|it| (it.per_day, it.account) = (Some(1000.into()), Some(samples::ACCOUNT.into())));
+    let world = limited(Setup::default(), of_account).await;
+    let mut raise = change(&buy(&world, "sync-1", 400).await, total(1100));
+    raise.request["account"] = json!({"account_id": "another"});
+    assert_eq!(refused(&world, "raise", raise).await.asked, usd(700));
+}
+
+#[tokio::test]
 async fn a_change_is_put_to_the_limits_again_when_its_turn_comes() {
     let world = limited(Setup::default(), daily(1000)).await;
     let mut two = order("sync-1", 500);

@@ -100,7 +100,10 @@ async fn a_deferred_change_is_open_until_the_buy_shows_it() {
 #[tokio::test]
 async fn planning_again_after_a_refusal_looks_for_the_refused_buy_first() {
     let runs = [true, false].map(async |marked| {
-        let desk = Desk::open(Setup::default().sandbox(|seller| seller.readback_context = marked)).await;
+        let setup =
+            Setup::default().sandbox(|seller| (seller.readback_context, seller.list_lag_ms) = (marked, 1000));
+        let desk =
+            Desk::open(setup.seller(|seller| seller.poll_interval = Duration::from_millis(1500))).await;
         let replan = |of: &str| with(legacy_order(&format!("sync-{of}")), json!({"natural_key": of}));
 
         desk.stage("reject-1", &legacy_order("reject-1")).await;

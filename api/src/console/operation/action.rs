@@ -82,10 +82,11 @@ impl Action {
         let waits = |reason| operation.reason_code == Some(reason);
         let may_approve = waits(Reason::AwaitingApproval) && is_operator && !is_own;
         let is_restored = waits(Reason::Restored) && is_operator;
+        let is_unchecked = waits(Reason::CheckingRefusal) && operation.is(State::NeedsReview) && is_operator;
         let is_in_question = (!operation.settled && !operation.unsent) || operation.disputed;
         visit.is(Role::Buyer)
             && match self {
-                Self::Send => waits(Reason::Held) || is_restored,
+                Self::Send => waits(Reason::Held) || is_restored || is_unchecked,
                 Self::Approve | Self::Decline => may_approve,
                 Self::Answer | Self::Refuse => {
                     operation.pause.as_ref().is_some_and(|pause| pause.resumable) && (is_own || is_operator)

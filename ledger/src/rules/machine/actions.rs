@@ -3,8 +3,8 @@
 use adcp_ledger_protocol::AdcpError;
 
 use super::{
-    Action, Commitment, Intent, Open, Progress, Reason, Resend, Resolution, Resume, Source, State, Step,
-    Stop, Token, Uncertain, Verdict, WantedStop, reviewing::OWNED_BY_ANOTHER,
+    Action, Commitment, Doubt, Intent, Open, Progress, Reason, Resend, Resolution, Resume, Source, State,
+    Step, Stop, Token, Uncertain, Verdict, WantedStop, reviewing::OWNED_BY_ANOTHER,
 };
 
 const NOT_AWAITING_APPROVAL: Verdict = Verdict::Declined("it is not waiting for approval");
@@ -40,6 +40,15 @@ impl Step<'_, Open> {
             if self.phase.obstacle.take_if(|obstacle| *obstacle == Reason::GovernanceExpired).is_some() {
                 (self.op.agenda.next_try, self.op.agenda.tries) = (Some(self.now), 0);
             }
+        }
+        // An operator's word stands in for a list that has not been able to clear the refused purchase.
+        if by_operator
+            && self.phase.obstacle == Some(Reason::CheckingRefusal)
+            && self.phase.doubt == Some(Doubt::InReview)
+        {
+            self.note("action", "Released, on the word that the refused purchase booked nothing.");
+            self.stop_looking();
+            return Verdict::Accepted;
         }
         let holds = &mut self.phase.holds;
         let is_restored = by_operator && std::mem::take(&mut holds.restored);

@@ -1,10 +1,11 @@
 //! What can be read off an operation, whatever its phase.
 
+use adcp_ledger_protocol::AdcpError;
 use jiff::Timestamp;
 
 use super::{
     Dispute, Doubt, Holds, Intent, Lease, Open, Operation, Pause, Phase, Progress, Questions, Reason, Resume,
-    Settlement, State,
+    Settlement, Source, State,
 };
 use crate::rules::{
     ids::{Digest, MediaBuyId},
@@ -200,6 +201,14 @@ impl Operation {
             Some(_) if self.attempts > 0 => Grip::Refused,
             Some(_) => Grip::Unsent,
         }
+    }
+
+    /// When it was refused, if that was in words which a seller may use after booking, and nobody has looked since.
+    pub fn doubtfully_refused_at(&self) -> Option<Timestamp> {
+        let winner = self.settlement().filter(|winner| winner.state == State::Failed)?;
+        let is_checked = matches!(winner.source, Source::Readback | Source::Operator | Source::Ledger);
+        let is_clear = self.error.as_ref().is_some_and(AdcpError::turns_down_the_terms);
+        (!is_checked && !is_clear).then_some(winner.at)
     }
 
     /// Whether a waiting caller should hear now: it is settled, in review, or paused with no answer under way.

@@ -4,7 +4,7 @@ use adcp_ledger_protocol::TaskStatus;
 
 use super::{
     Channel, Continuation, Intent, Native, Observation, Open, Progress, Purpose, Reason, Resend, Silence,
-    State, Step, Verdict, Word, Work,
+    State, Step, Uncertain, Verdict, Word, Work,
 };
 use crate::rules::ids::{Digest, MediaBuyId};
 
@@ -197,6 +197,9 @@ impl Step<'_, Open> {
 
     /// Moves to a state in which the seller has the task.
     pub(super) fn rest_with_seller(&mut self, progress: Progress) {
+        if let Progress::Uncertain(Uncertain { first_sent_at: Some(at), .. }) = self.phase.progress {
+            self.phase.taken_within = u32::try_from(self.now.duration_since(at).as_secs() + 1).ok();
+        }
         self.move_to(progress);
         (self.op.error, self.op.agenda.tries, self.op.agenda.ask.read_back) = (None, 0, false);
         self.news(Some(self.next_question()));

@@ -1,5 +1,7 @@
 //! Everything that can happen to an operation, and what else a decision may rely on.
 
+use std::time::Duration;
+
 use adcp_ledger_protocol::{AdcpError, Replay};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -136,8 +138,11 @@ pub enum Standing {
     Bought,
     /// It has yet to start, and the listing does not say whether it has been approved.
     MayAwaitApproval,
-    /// The same, and the seller has changed it since making it, as booking it would.
-    MayBeApproved,
+    /// The same, and the seller has written to it again, as booking it would.
+    Changed {
+        /// How long after it began to make it.
+        after: Duration,
+    },
     /// The seller has yet to commit.
     Unconfirmed,
     /// The seller turned it down before committing.

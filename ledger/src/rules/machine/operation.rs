@@ -148,6 +148,12 @@ pub struct Open {
     /// Whether the seller has spoken of success, in a message that could not settle.
     #[serde(skip_serializing_if = "is_default")]
     pub claimed_effect: bool,
+    /// When the seller's books will have caught up with the doubtful refusals of the purchases that it replaces.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refusals_listed_by: Option<Timestamp>,
+    /// Within how many seconds of the first attempt the seller said that it had the write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taken_within: Option<u32>,
     /// When the seller was first heard to have approved it.
     #[serde(skip_serializing_if = "is_default")]
     pub approved_at: Option<Timestamp>,

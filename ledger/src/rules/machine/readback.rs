@@ -1,5 +1,7 @@
 //! What a look at the seller's books does to an open operation.
 
+use std::time::Duration;
+
 use adcp_ledger_protocol::AdcpError;
 use jiff::Timestamp;
 
@@ -9,14 +11,15 @@ use super::{
 };
 use crate::rules::ids::MediaBuyId;
 
-/// How often a look that must come before the first attempt is tried, before the write goes without it.
-const MAX_LOOKS_BEFORE_SENDING: u32 = 3;
-
 impl Step<'_, Open> {
     pub(super) fn read_back(&mut self, readback: &Readback) -> Verdict {
         let is_current = readback.epoch == self.op.agenda.epoch;
         if self.phase.is_unsent() {
-            return if is_current { self.looked_before_sending(&readback.finding) } else { Verdict::Stale };
+            return match self.op.intent.is_stop() {
+                _ if !is_current || !self.op.agenda.ask.read_back => Verdict::Stale,
+                true => self.read_the_revision(&readback.finding),
+                false => self.looked_for_refused(readback),
+            };
         }
         // Only a look that began after the seller's books had caught up shows what is not in them.
         let is_late_enough = is_current
@@ -71,34 +74,59 @@ impl Step<'_, Open> {
         }
     }
 
-    /// A purchase that replaces a refused one has had that one looked for, or the ledger's stop has read the revision.
-    fn looked_before_sending(&mut self, finding: &Finding) -> Verdict {
-        let is_stop = self.op.intent.is_stop();
+    /// A purchase that replaces refused ones has had those looked for. A buy that is surely theirs has disputed them.
+    fn looked_for_refused(&mut self, readback: &Readback) -> Verdict {
+        match (&readback.finding, self.phase.refusals_listed_by) {
+            (Finding::Nothing, Some(at)) if readback.began_at < at => {
+                self.phase.lead = None;
+                self.op.agenda.next_try = Some(at.max(self.now));
+            }
+            // After a clear refusal the look is a precaution, so one that proves nothing holds nothing back.
+            (Finding::Nothing | Finding::Impossible, _) | (_, None) => {
+                self.note("observation", "The refused purchase that it replaces was looked for first.");
+                self.stop_looking();
+                return Verdict::Accepted;
+            }
+            (Finding::Lead(lead), _) => {
+                self.follow_lead(lead);
+                self.retry_later(Some(self.policy.poll_interval));
+            }
+            _ => self.retry_later(None),
+        }
+        if self.phase.obstacle.replace(Reason::CheckingRefusal) != Some(Reason::CheckingRefusal) {
+            self.aside(Verdict::Accepted, Reason::CheckingRefusal.advice());
+        }
+        Verdict::Accepted
+    }
+
+    /// The look that had to come before the first attempt is over.
+    pub(super) fn stop_looking(&mut self) {
+        self.phase.obstacle.take_if(|obstacle| *obstacle == Reason::CheckingRefusal);
+        (self.phase.refusals_listed_by, self.phase.lead) = (None, None);
+        (self.op.agenda.ask.read_back, self.op.agenda.tries) = (false, 0);
+        self.news(Some(self.now));
+    }
+
+    /// The ledger's stop has met a `CONFLICT`, and has had its buy read.
+    fn read_the_revision(&mut self, finding: &Finding) -> Verdict {
         match finding {
-            Finding::Failed if is_stop || self.op.agenda.tries < MAX_LOOKS_BEFORE_SENDING => {
-                self.retry_later(None);
-                return Verdict::Accepted;
-            }
-            Finding::Shown(shown) if is_stop && shown.values == Values::Shown => {
+            Finding::Failed => self.retry_later(None),
+            Finding::Shown(shown) if shown.values == Values::Shown => {
                 self.settle_completed(&Commitment::of_buy(Some(&shown.media_buy_id)), Source::Readback);
-                return Verdict::Accepted;
             }
-            Finding::Shown(Shown { revision: Some(revision), .. }) if is_stop => {
+            Finding::Shown(Shown { revision: Some(revision), .. }) => {
                 self.effects.new_revision = Some(*revision);
                 self.note(
                     "observation",
                     format!("The media buy has moved on, so the stop now names revision {revision}."),
                 );
+                self.stop_looking();
             }
-            _ if is_stop => {
+            _ => {
                 let error = self.op.error.take();
                 self.settle_without_effect(State::Failed, Source::Direct, error);
-                return Verdict::Accepted;
             }
-            _ => self.note("observation", "The refused purchase that it replaces was looked for first."),
         }
-        (self.op.agenda.ask.read_back, self.op.agenda.tries) = (false, 0);
-        self.news(Some(self.now));
         Verdict::Accepted
     }
 
@@ -153,9 +181,11 @@ impl Step<'_, Open> {
         // The booking that follows an approval has had its time to fail.
         let is_past_approval =
             self.phase.approved_at.is_some_and(|at| add(at, self.policy.poll_interval) <= began_at);
+        // Making a buy can take several writes. Only one that came after the seller had answered can be its booking.
+        let made_within = self.phase.taken_within.map_or(Duration::MAX, |it| Duration::from_secs(it.into()));
         let bought = with(&|standing| match standing {
             Standing::MayAwaitApproval => is_approved,
-            Standing::MayBeApproved => is_approved || is_past_approval,
+            Standing::Changed { after } => is_approved || (is_past_approval && made_within < after),
             standing => standing == Standing::Bought,
         });
         // A list that lags may show an earlier plan's rejected buy, and not yet this one's.

@@ -20,6 +20,8 @@ pub enum Reason {
     GovernanceExpired,
     /// Another purchase under its natural key may have bought after all.
     NaturalKeyHeld,
+    /// It replaces a refused purchase, which the seller may have booked all the same.
+    CheckingRefusal,
     /// It was open in the backup that the ledger was restored from.
     Restored,
     /// The seller lists the buy, and has not committed to it yet.
@@ -103,6 +105,12 @@ impl Reason {
                 "natural-key-held",
                 "Another purchase under its natural key may have bought the order, so it is not sent. An \
                  operator must review that purchase.",
+            ),
+            Self::CheckingRefusal => (
+                "checking-refusal",
+                "An earlier purchase of this order was refused, and some sellers refuse after booking. It goes out \
+                 by itself once the seller's list shows that nothing was booked. If the list cannot show that, an \
+                 operator must ask the seller.",
             ),
             Self::Restored => (
                 "restored",

@@ -24,6 +24,7 @@ impl Operation {
         op.agenda.next_try.iter_mut().for_each(|at| within(at, policy.poll_interval));
         if let Phase::Open(open) = &mut op.phase {
             open.lease.iter_mut().for_each(|lease| within(&mut lease.until, policy.lease));
+            open.refusals_listed_by.iter_mut().for_each(|at| within(at, policy.poll_interval));
             if let Some(Doubt::Recent { since, .. }) = &mut open.doubt {
                 *since = now.min(*since);
             }

@@ -144,7 +144,7 @@ impl Step<'_, Settlement> {
                 let was_turned_down = matches!(self.phase.state, State::Rejected | State::Canceled);
                 let counts = |standing: Standing| match standing {
                     Standing::Bought => true,
-                    Standing::MayAwaitApproval | Standing::MayBeApproved | Standing::Unconfirmed => {
+                    Standing::MayAwaitApproval | Standing::Changed { .. } | Standing::Unconfirmed => {
                         !was_turned_down
                     }
                     Standing::Rejected | Standing::Canceled => false,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Agenda, EventKind, Intent, Limited, Open, Operation, Phase, Progress, Staging, Step, Verdict,
-    timing::CALLER_GRACE,
+    timing::{CALLER_GRACE, add},
 };
 use crate::rules::{
     ids::{MediaBuyId, SellerTaskId},
@@ -106,7 +106,12 @@ impl Step<'_, Open> {
     pub(super) fn make_ready(&mut self) {
         self.join_lines();
         let is_a_new_plan = self.op.intent == Intent::Purchase && self.op.key_place.number > 0;
-        if is_a_new_plan && natural_key::replaced(&self.around.holders, self.op.key_place).next().is_some() {
+        for refused in
+            natural_key::replaced(&self.around.holders, self.op.key_place).filter(|_| is_a_new_plan)
+        {
+            let listed_by =
+                refused.doubtfully_refused_at.map(|at| add(at.min(self.now), self.policy.poll_interval));
+            self.phase.refusals_listed_by = self.phase.refusals_listed_by.max(listed_by);
             self.op.agenda.ask.read_back = true;
         }
         self.op.agenda.next_try = Some(self.after(CALLER_GRACE));

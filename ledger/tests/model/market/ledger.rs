@@ -13,7 +13,7 @@ use adcp_ledger_core::{
             Around, Decision, Finding, Holds, Input, Intent, Open, Operation, Staging, State, Verdict,
             WantedStop, decide,
         },
-        matching::{Listed, Purchase, Scan, Search, Terms},
+        matching::{self, Listed, Purchase, Scan, Search, Terms},
         money::{self, Ask, Budget, Commitment, Limit, Standing, Usage},
         natural_key::{self, Holder},
     },
@@ -72,6 +72,7 @@ impl Ledger {
             state: op.shown_state(),
             media_buy_id: op.media_buy_id().cloned(),
             grip: op.grip(),
+            doubtfully_refused_at: op.doubtfully_refused_at(),
         });
         let own = self.op(write).place.map_or(i64::MAX, |place| place.number);
         let blocking =
@@ -197,6 +198,11 @@ impl Ledger {
                 &seller.live_buy(),
                 Some(&packages),
             ));
+        }
+        if self.op(write).state() == State::Staged {
+            let replaced = self.sought_by(write).into_iter().filter(|it| *it != write);
+            let findings: Vec<_> = replaced.map(|it| self.look_for(it, seller, scenario)).collect();
+            return matching::of_replacement(Finding::Nothing, &findings);
         }
         let mut search = Search::new(self.purchase(write));
         for listed in seller.list(scenario) {

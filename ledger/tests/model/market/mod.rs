@@ -9,7 +9,7 @@
 //!
 //! - A write has arrived, if it ever does, and the seller's list shows it, one `poll_interval` after its attempt ended.
 //! - A seller replays a write that it has queued, and any purchase that it answered without an error.
-//! - A seller that refuses a purchase after it has booked it lists that buy at once.
+//! - A seller that turns down an order's terms has not booked it.
 //! - A change does not land after the ledger has put it in review, or has found its values in place already. A
 //!   resume that is still on the wire may.
 //! - A change that the seller has queued, and whose reply was lost, lands before the next write is staged.

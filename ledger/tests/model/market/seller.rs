@@ -119,7 +119,6 @@ impl Seller {
             Some(Mishap::ActsThenErrs) => Observation::new(to, error("SERVICE_UNAVAILABLE")),
             Some(Mishap::ActsThenRefuses) => {
                 self.denied |= 1 << write;
-                self.tick();
                 Observation::new(to, error("CREATIVE_REJECTED"))
             }
             _ => {
