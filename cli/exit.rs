@@ -28,7 +28,8 @@ pub const HELP: &str = "Exit codes:
   5  No such operation, or not allowed
   6  The database is down or not migrated; the command is safe to repeat
   7  The write did not happen: failed, rejected or canceled
-  8  Not settled when --wait ended, a person is needed, or the books do not agree";
+  8  Not settled when --wait ended, a person is needed, or the books do not agree
+130  The demo or a bulk submit was interrupted";
 
 impl Exit {
     /// The code for an error.

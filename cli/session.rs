@@ -34,6 +34,7 @@ impl Database {
         let ledger = Ledger::new(options, directory.clone()).map_err(|error| config.locate(error))?;
         if private.is_some() && keys == Keys::Needed {
             crate::migrate::migrate(&ledger).await?;
+            config.freeze_if_copied(&ledger).await?;
         }
         Ok(Self { ledger, directory, private })
     }
@@ -191,8 +192,13 @@ fn choose(mut principals: Vec<Principal>, wanted: Option<&str>) -> Result<(Princ
     let chosen = match (wanted, &principals[..]) {
         (Some(id), all) => all.iter().find(|principal| principal.id == id).map(|named| (named, named)),
         (None, [only]) => Some((only, only)),
-        (None, [agent, person]) if (agent.role, person.role) == (Role::Buyer, Role::Operator) => {
-            (agent.tenants == person.tenants).then_some((agent, person))
+        (None, [agent, person]) if agent.tenants == person.tenants && person.role == Role::Operator => {
+            match agent.role {
+                Role::Buyer => Some((agent, person)),
+                // The agent has been shut out, and the person must be able to clear up after it.
+                Role::Viewer => Some((person, person)),
+                Role::Operator => None,
+            }
         }
         (None, _) => None,
     };

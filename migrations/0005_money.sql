@@ -93,6 +93,9 @@ return starts >= w.starts and starts < w.ends and currency = w.currency
 create function folded_in(w limit_window) returns numeric
 language plpgsql stable
 set search_path from current
+set plan_cache_mode = force_generic_plan
+set enable_seqscan = off
+set jit = off
 as $$
 begin
     return (select coalesce(sum(t.committed), 0) from totals_between(w.tenant, w.starts, w.ends) t

@@ -128,7 +128,7 @@ begin
                                     where e.tenant = t.name and f.seller = '' and not e.is_frozen order by 1))
         from (select * from freezes where is_frozen
               union all
-              select '*', '', true, now(), null, 'The database was loaded from a dump.' where is_from_dump()) f,
+              select '*', '', true, now(), null, 'The database has come from a backup.' where is_from_dump()) f,
              unnest(coalesce(only_tenants, array[f.tenant])) t (name)
         where f.tenant = t.name
            or f.tenant = '*' and not exists (select from freezes e where (e.tenant, e.seller) = (t.name, ''))

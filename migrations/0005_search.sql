@@ -80,6 +80,8 @@ declare
     top constant uuid := 'ffffffff-ffff-ffff-ffff-ffffffffffff';
     within scope := row(only_tenants, null, null, null, null, null);
     bits bit(8192) := ('x' || mask)::bit(8192);
+    -- A signature rules out few blocks for so short a part, so only the newest are read.
+    oldest bigint := case when octet_length(part) < 5 then (select max(id) from search_blocks) - 2000 else 0 end;
     whole uuid[];
     partial uuid[];
 begin
@@ -97,7 +99,7 @@ begin
         (select n.key
          from (select * from (
                    select b.keys, b.tenants, b.names from search_blocks b
-                   where b.signature & bits = bits
+                   where b.id > oldest and b.signature & bits = bits
                      and (only_tenants is null
                           or exists (select from unnest(only_tenants) t where t between b.first_tenant and b.last_tenant))
                    order by b.id desc offset 0) b

@@ -1,10 +1,15 @@
 //! `[database]`, or the private PostgreSQL and generated key of `data_dir`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
-use adcp_ledger_core::{Error, LedgerKey, Options};
+use adcp_ledger_core::{Error, Ledger, LedgerKey, Options};
 use adcp_ledger_postgres::{Postgres, check_owner};
 use adcp_ledger_protocol::Secret;
+use jiff::Timestamp;
 
 use super::Config;
 use crate::files;
@@ -82,6 +87,22 @@ impl Config {
         ];
         let span = settings.into_iter().find(|(word, _)| why.contains(word)).and_then(|(_, span)| span);
         self.source.error_at(span.map(|span| span.start), why)
+    }
+
+    /// A copy of `data_dir` lacks what was bought after it was made, so it is frozen as a loaded dump is.
+    pub async fn freeze_if_copied(&self, ledger: &Ledger) -> anyhow::Result<()> {
+        let Some(dir) = self.data_dir() else { return Ok(()) };
+        let (path, folder) = (dir.join("origin"), fs::metadata(dir.join("postgres"))?);
+        let made = folder.created().ok().and_then(|at| Timestamp::try_from(at).ok());
+        let origin = made.map_or_else(|| folder.ino().to_string(), |at| at.to_string());
+        if fs::read_to_string(&path).is_ok_and(|recorded| recorded != origin) {
+            ledger.admin().note_copy().await?;
+            drop(fs::remove_file(&path));
+        }
+        if !path.exists() {
+            files::create(&path, &origin)?;
+        }
+        Ok(())
     }
 
     fn data_dir(&self) -> Option<PathBuf> {

@@ -164,6 +164,9 @@ pub(super) async fn search(visit: Visit) -> Page {
                 (all("purchase_order_ref", "purchase order")) " or " (all("media_buy_id", "media buy")) "."
             }
         }
+        @if text.len() < 5 {
+            p.scope { "With under five characters, older orders may be found only by a whole name. Type more to search inside them all." }
+        }
         section.card {
             @if found.is_empty() {
                 (empty("No operation of yours was found by this. That does not prove that nothing was bought: try a shorter part of its order key or purchase order."))

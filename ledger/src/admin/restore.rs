@@ -49,6 +49,12 @@ impl Admin<'_> {
         self.ledger.store.is_from_dump().await
     }
 
+    /// Has the database taken for a loaded dump, because its files have been copied.
+    #[doc(hidden)]
+    pub async fn note_copy(&self) -> Result<(), Error> {
+        self.ledger.store.disown_origin().await
+    }
+
     /// Lifts every freeze of every tenant, a restore's included.
     pub async fn thaw_all(&self) -> Result<(), Error> {
         let order = Freezing { tenant: "*", seller: None, is_frozen: false, principal: None, note: None };

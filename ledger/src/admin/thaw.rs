@@ -24,7 +24,7 @@ impl Admin<'_> {
         caller.require(Role::Operator)?;
         if self.is_from_dump().await? {
             return Err(Error::StillFrozen(
-                "the database was loaded from a dump: run `adcp-ledger restored`".into(),
+                "the database has come from a backup: run `adcp-ledger restored`".into(),
             ));
         }
         let store = &self.ledger.store;

@@ -90,6 +90,11 @@ impl Store {
         Ok(self.db.query("select @.is_from_dump()", &[]).await?[0].get(0))
     }
 
+    pub(crate) async fn disown_origin(&self) -> Result<(), Error> {
+        let sql = "update @.origin set written_by = '' returning @.commit_synchronously()";
+        self.db.query(sql, &[]).await.map(drop)
+    }
+
     pub(crate) async fn accept_origin(&self) -> Result<(), Error> {
         let sql = "update @.origin set written_by = pg_current_xact_id()::xid::text returning @.commit_synchronously()";
         self.db.query(sql, &[]).await.map(drop)

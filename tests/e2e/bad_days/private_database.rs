@@ -21,6 +21,10 @@ fn with_data_dir(rest: &str) -> Deployment {
     deployment
 }
 
+fn shell(deployment: &Deployment, script: &str) {
+    assert!(Command::new("sh").args(["-c", script]).current_dir(&deployment.dir).status().unwrap().success());
+}
+
 #[tokio::test]
 async fn serve_restarts_a_server_that_was_killed_and_nothing_is_lost() {
     let seller = Seller::start(SellerOptions::default()).await.unwrap();
@@ -40,21 +44,33 @@ async fn serve_restarts_a_server_that_was_killed_and_nothing_is_lost() {
 }
 
 #[tokio::test]
+async fn a_copy_of_the_folder_that_is_put_back_buys_nothing_twice() {
+    let seller = Seller::start(SellerOptions::default()).await.unwrap();
+    let deployment = with_data_dir(&seller_entry(SELLER, &seller.mcp_url(), "mcp", &seller.token()));
+    deployment.submit("sync-1", &[]).await.succeeds();
+    shell(&deployment, "cp -a data backup && mv data moved && mv moved data");
+    deployment.submit("sync-2", &[]).await.succeeds().says("completed");
+    shell(&deployment, "rm -r data && mv backup data");
+    deployment.submit("sync-2", &[]).await.succeeds().says("frozen");
+    deployment.run(&["restored"]).await.succeeds();
+    deployment.run(&["thaw"]).await.succeeds();
+    for order in ["sync-2", "sync-3"] {
+        deployment.submit(order, &[]).await.succeeds().says("completed");
+    }
+    assert_eq!(seller.total_purchases(), 3);
+}
+
+#[tokio::test]
 async fn data_copied_with_the_wrong_owner_names_the_command_that_mends_it() {
     // Only root can give a file away.
     if !Uid::effective().is_root() {
         return;
     }
     let deployment = with_data_dir("");
-    let shell = |script: &str| {
-        assert!(
-            Command::new("sh").args(["-c", script]).current_dir(&deployment.dir).status().unwrap().success()
-        );
-    };
     deployment.run(&["migrate"]).await.succeeds();
-    shell("chown -R 0 data");
+    shell(&deployment, "chown -R 0 data");
     let refusal = deployment.run(&["list"]).await.exits(1).says("belongs to another user");
-    shell(refusal.stderr.split('`').nth(1).unwrap().strip_prefix("sudo ").unwrap());
+    shell(&deployment, refusal.stderr.split('`').nth(1).unwrap().strip_prefix("sudo ").unwrap());
     deployment.run(&["list"]).await.succeeds();
 
     // The same folder, met by a user who is not root.

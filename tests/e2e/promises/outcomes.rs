@@ -127,6 +127,19 @@ async fn planning_again_after_a_refusal_looks_for_the_refused_buy_first() {
 }
 
 #[tokio::test]
+async fn a_buy_behind_a_refusal_is_found_and_counted_though_nobody_plans_it_again() {
+    let desk = Desk::open(Setup::default()).await;
+    let name = "book_then_refuse-1";
+    desk.stage(name, &order(name)).await;
+    let operation = desk.until(name, |it| it["disputed"] == true).await;
+    assert_eq!(
+        operation["other_media_buy_ids"],
+        json!(desk.world.sandbox.order(name).unwrap().media_buy_ids)
+    );
+    assert_eq!(operation["counted"]["amount"], 1000);
+}
+
+#[tokio::test]
 async fn a_proposal_that_amends_or_cancels_a_buy_is_a_change_to_it() {
     let desk = Desk::open(Setup::default()).await;
     let buy = desk.live_buy("sync-1").await;

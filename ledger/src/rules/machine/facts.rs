@@ -55,6 +55,14 @@ impl Dispute {
     }
 }
 
+impl Settlement {
+    /// Whether it rests on nothing but a refusal that a seller may give after booking.
+    pub(super) fn may_hide_a_booking(&self, error: Option<&AdcpError>) -> bool {
+        let is_checked = matches!(self.source, Source::Readback | Source::Operator | Source::Ledger);
+        self.state == State::Failed && !is_checked && !error.is_some_and(AdcpError::turns_down_the_terms)
+    }
+}
+
 impl<P> Operation<P> {
     /// The same with another phase, and the one that it had.
     pub(super) fn swap_phase<Q>(self, new: Q) -> (Operation<Q>, P) {
@@ -203,12 +211,11 @@ impl Operation {
         }
     }
 
-    /// When it was refused, if that was in words which a seller may use after booking, and nobody has looked since.
+    /// When it was refused, if the seller may have booked it all the same.
     pub fn doubtfully_refused_at(&self) -> Option<Timestamp> {
-        let winner = self.settlement().filter(|winner| winner.state == State::Failed)?;
-        let is_checked = matches!(winner.source, Source::Readback | Source::Operator | Source::Ledger);
-        let is_clear = self.error.as_ref().is_some_and(AdcpError::turns_down_the_terms);
-        (!is_checked && !is_clear).then_some(winner.at)
+        self.settlement()
+            .filter(|winner| winner.may_hide_a_booking(self.error.as_ref()))
+            .map(|winner| winner.at)
     }
 
     /// Whether a waiting caller should hear now: it is settled, in review, or paused with no answer under way.

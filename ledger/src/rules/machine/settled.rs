@@ -51,6 +51,10 @@ impl Step<'_, Settlement> {
         }
         if self.had_no_effect() {
             self.op.wanted_stop = None;
+            if self.op.intent == Intent::Purchase && self.phase.may_hide_a_booking(self.op.error.as_ref()) {
+                self.op.agenda.ask.read_back = true;
+                self.op.agenda.next_try = Some(self.after(self.policy.poll_interval));
+            }
         } else {
             self.guard_the_stop();
         }
