@@ -2,7 +2,7 @@
 
 use std::io;
 
-use adcp_ledger_core::{HistoryItem, OperationView, Reason, State};
+use adcp_ledger_core::{HistoryItem, OperationView, Reason, State, Stop};
 use jiff::Timestamp;
 
 use super::{Cell, Output, Style, Table};
@@ -35,6 +35,8 @@ impl Output {
         table.field("disputed", op.disputed.then(|| Cell::styled(Style::Yellow, dispute)));
         table.field("evidence", op.dispute_evidence.as_ref());
         table.field("reason", op.reason.as_ref());
+        let stopped = op.pending_stop.map(|stop| if stop == Stop::Cancel { "canceled" } else { "paused" });
+        table.field("stop", stopped.map(|stopped| format!("its buy will be {stopped} as soon as it exists")));
         table.field("waits for", op.waiting_for.as_ref());
         table.field(
             "commitment",

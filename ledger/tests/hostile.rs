@@ -291,7 +291,9 @@ fn check_comes_to_rest(
             Verdict::Work(Work::ReadBack) => {
                 vec![Input::ReadBack(Readback { epoch, began_at: now, finding: found.clone() })]
             }
-            Verdict::Work(Work::Stop) => vec![Input::StopStaged { stop: Stop::Pause, id: "stop".into() }],
+            Verdict::Work(Work::Stop) => {
+                vec![Input::StopStaged { stop: Stop::Pause, ids: vec!["stop".into()], others: usize::MAX }]
+            }
             _ => Vec::new(),
         };
         for input in inputs {

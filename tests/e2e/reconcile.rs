@@ -67,6 +67,9 @@ async fn buys_that_only_one_side_knows_and_budgets_that_differ_are_found() {
     // The buy whose record was damaged has the marker of an operation that has it, so it is not unknown.
     assert_eq!(counts(&reconcile(&deployment, &["--adopt"], 8).await), [0, 1, 0, 0, 251]);
     assert_eq!(counts(&reconcile(&deployment, &["--adopt"], 8).await), [0, 1, 0, 0, 0]);
+    let changes = deployment.run(&["list", "--tool", "update_media_buy", "--json"]).await.json();
+    let [rise] = &changes["items"].as_array().unwrap()[..] else { panic!("{changes}") };
+    assert_eq!(json!([rise["state"], rise["counted"]["amount"]]), json!(["completed", 3000]));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! What reconciling does with a listed buy that has no record.
+//! What reconciling takes into the ledger: a listed buy that has no record, and a budget that has risen.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -7,13 +7,13 @@ use uuid::Uuid;
 
 use super::findings::{Adoption, Difference, Reconcile, Reconciled};
 use crate::{
-    Caller, Error, Ledger,
+    Caller, Error, Ledger, Money,
     operations::stage::Draft,
     rules::{
         adoption::{self, Marker},
-        ids::OperationKey,
+        ids::{OperationKey, short_digest},
         incoming::Incoming,
-        machine::{Action, Finding, Input, Intent, Readback, Standing, State},
+        machine::{Action, Finding, Input, Intent, Readback, Shown, Standing, State, Values},
         matching::{Listed, Purchase},
         media_buy::Facts,
         redact::{self, Scrubber},
@@ -21,7 +21,7 @@ use crate::{
         snapshot::Snapshot,
     },
     sellers::peers::Peer,
-    store::Find,
+    store::{Find, media_buys::BuyRow},
 };
 
 /// How many adoptions share their commits.
@@ -157,21 +157,56 @@ impl Adopter<'_> {
             (None, Some(id)) => id.to_string(),
             _ => adoption::id_for(seller, listed),
         };
-        let setting = Setting {
+        let setting = self.setting(&id, key, stranger.account.as_ref()).await?;
+        let draft =
+            Draft { frozen: adoption::adopt(&stranger.buy, listed, setting), peer: self.peer.clone() };
+        self.show(self.ledger.store_new(None, draft, None).await?.snapshot, stranger).await
+    }
+
+    /// Counts what a buy's budget has risen by at the seller, as a change that was made elsewhere.
+    pub(super) async fn adopt_rise(self, row: &BuyRow, listed: &Facts) -> Result<(), Error> {
+        let (seller, buy) = (&self.peer.seller, &row.media_buy_id);
+        let currency = row.facts().budget.currency.or(seller.currency);
+        let totals = listed.budget.money(currency).zip(row.watch.ordered_after(&row.changes));
+        let Some((total, ordered)) = totals.filter(|(total, ordered)| total.amount > *ordered) else {
+            return Ok(());
+        };
+        let name = format!("{} {buy} {ordered} {total}", seller.id);
+        let id = format!("adopted-{}", short_digest(&[name.as_bytes()]).simple());
+        let setting = self.setting(&id, None, row.binding.account()).await?;
+        let (began_at, rise) = (setting.now, Money::new(total.amount - ordered, total.currency));
+        let draft =
+            Draft { frozen: adoption::adopt_rise(&row.binding, buy, rise, setting), peer: self.peer.clone() };
+        let change = self.ledger.store_new(None, draft, None).await?.snapshot;
+        let shown =
+            Shown { media_buy_id: buy.clone(), values: Values::Shown, is_running: false, revision: None };
+        let readback = Readback { epoch: change.op.agenda.epoch, began_at, finding: Finding::Shown(shown) };
+        let incoming = Incoming {
+            actor: Some(self.caller.principal.clone()),
+            ..Incoming::new(Input::ReadBack(readback))
+        };
+        self.ledger.commit(change, &incoming, seller.into()).await.map(drop)
+    }
+
+    async fn setting<'a>(
+        &'a self,
+        id: &'a str,
+        key: Option<OperationKey>,
+        account: Option<&Value>,
+    ) -> Result<Setting<'a>, Error> {
+        Ok(Setting {
             key: key.unwrap_or_else(|| OperationKey(Uuid::now_v7())),
             seed: rand::random(),
+            request_key: Uuid::nil(),
             caller: self.caller,
-            id: &id,
+            id,
             seller: &self.peer.seller,
-            accounts: vec![stranger.account.clone().unwrap_or_default()],
+            accounts: vec![account.cloned().unwrap_or_default()],
             buys_account: None,
             packages: None,
             public_url: None,
             now: self.ledger.store.db.now().await?,
-        };
-        let draft =
-            Draft { frozen: adoption::adopt(&stranger.buy, listed, setting), peer: self.peer.clone() };
-        self.show(self.ledger.store_new(None, draft, None).await?.snapshot, stranger).await
+        })
     }
 
     /// Tells a purchase that a readback has found its buy.

@@ -127,7 +127,7 @@ impl Admin<'_> {
         if peer.seller.accounts.is_none() {
             run.list(None, accounts.len()).await?;
         }
-        run.find_missing().await
+        run.find_missing(&peer).await
     }
 }
 
@@ -135,6 +135,16 @@ impl Run<'_> {
     fn visit<'a>(&'a self, accounts: &'a [Value], account: Option<&'a Value>) -> Visit<'a> {
         let (Caller { tenant, principal, .. }, seller) = (self.caller, &self.request.seller);
         Visit { tenant, principal, seller, accounts, account, call: Call::Follow }
+    }
+
+    fn adopter<'a>(&'a self, peer: &'a Peer) -> Adopter<'a> {
+        Adopter {
+            ledger: self.ledger,
+            caller: self.caller,
+            request: self.request,
+            peer,
+            lost_since: self.lost_since,
+        }
     }
 
     /// Leave for one call about an account, or why there is none.
@@ -275,27 +285,20 @@ impl Run<'_> {
             self.lost_since.take_if(|_| listed.marker.is_some());
             let rows: Vec<_> = rows.iter().filter(|row| row.media_buy_id == listed.id).collect();
             if let Some(row) = rows.iter().find(|row| row.binding.tenant == self.caller.tenant) {
-                self.compare_budget(row, Facts::of_listing(&buy)).await?;
+                self.compare_budget(peer, row, Facts::of_listing(&buy)).await?;
             } else if rows.iter().all(|row| row.endpoint != endpoint) {
                 let named = buy["account"]["account_id"].as_str().map(|id| json!({ "account_id": id }));
                 strangers.push(Stranger { account: account.cloned().or(named), buy, listed });
             }
         }
-        let adopter = Adopter {
-            ledger: self.ledger,
-            caller: self.caller,
-            request: self.request,
-            peer,
-            lost_since: self.lost_since,
-        };
-        for finding in adopter.take_in(strangers).await? {
+        for finding in self.adopter(peer).take_in(strangers).await? {
             (self.tell)(finding);
         }
         (self.tell)(Reconciled::Compared(compared));
         Ok(())
     }
 
-    async fn compare_budget(&mut self, row: &BuyRow, listed: Facts) -> Result<(), Error> {
+    async fn compare_budget(&mut self, peer: &Peer, row: &BuyRow, listed: Facts) -> Result<(), Error> {
         if !row.watch.differs_from(&row.changes, &listed) {
             return Ok(());
         }
@@ -313,6 +316,7 @@ impl Run<'_> {
             (self.tell)(Reconciled::Differing(difference));
             return Ok(());
         }
+        self.adopter(peer).adopt_rise(row, &listed).await?;
         // Whatever its revision, a person has said that the seller's figure stands.
         self.ledger.store.amend_media_buy(row, &Facts { revision: None, ..listed }).await?;
         (self.tell)(Reconciled::Adopted(difference));
@@ -320,7 +324,7 @@ impl Run<'_> {
     }
 
     /// A list can shift between its pages, so a buy is missing only if the seller cannot find it by its id either.
-    async fn find_missing(&mut self) -> Result<(), Error> {
+    async fn find_missing(&mut self, peer: &Peer) -> Result<(), Error> {
         let mut rows = self.rows_after(None).await?;
         while !rows.is_empty() {
             let mut unlisted: Vec<_> =
@@ -329,14 +333,14 @@ impl Run<'_> {
             let accounts = unlisted.chunk_by(|one, other| one.binding.account() == other.binding.account());
             let batches: Vec<_> = accounts.flat_map(|rows| rows.chunks(IDS_PER_CALL)).collect();
             for batch in batches {
-                self.ask_by_id(batch).await?;
+                self.ask_by_id(peer, batch).await?;
             }
             rows = self.rows_after(rows.last()).await?;
         }
         Ok(())
     }
 
-    async fn ask_by_id(&mut self, rows: &[&BuyRow]) -> Result<(), Error> {
+    async fn ask_by_id(&mut self, peer: &Peer, rows: &[&BuyRow]) -> Result<(), Error> {
         let account = rows[0].binding.account();
         if self.unread.contains(&account.cloned()) {
             return Ok(());
@@ -352,7 +356,7 @@ impl Run<'_> {
         };
         for row in rows {
             match (answer.about(&row.media_buy_id), &answer) {
-                (Some(listed), _) => self.compare_budget(row, listed.clone()).await?,
+                (Some(listed), _) => self.compare_budget(peer, row, listed.clone()).await?,
                 (None, Answer::Shown(_)) => (self.tell)(Reconciled::Missing(Difference::of_row(row))),
                 (None, _) => {
                     self.unread(account, answer.error().unwrap_or("the seller did not answer for every buy"))

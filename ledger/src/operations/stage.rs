@@ -223,6 +223,7 @@ impl Ledger {
         let setting = Setting {
             key: OperationKey(Uuid::now_v7()),
             seed: rand::random(),
+            request_key: self.store.request_key(within, tenant, id).await?,
             caller,
             id,
             seller: &peer.seller,

@@ -13,7 +13,7 @@ use crate::{
     queries::view::OperationView,
     rules::{
         binding::Binding,
-        ids::MediaBuyId,
+        ids::{MediaBuyId, short_digest},
         incoming::Incoming,
         line::Place,
         machine::{Action, Input, Intent, Reason, Stop, WantedStop},
@@ -53,7 +53,8 @@ impl Ledger {
                 if purchase.binding.seller != seller || purchase.op.intent != Intent::Purchase {
                     return Err(Error::NotFound);
                 }
-                let Some(buy) = purchase.media_buy_id() else {
+                let named = purchase.op.claimed_buys.first().filter(|_| purchase.op.is_settled());
+                let Some(buy) = purchase.media_buy_id().or(named) else {
                     self.gate
                         .authorize(Visit {
                             principal: &caller.principal,
@@ -71,30 +72,38 @@ impl Ledger {
         Ok(self.submit_draft(draft, patience, std::future::pending()).await?.operation)
     }
 
-    /// Stages the stop that a settled operation wants, as the principal that staged that one.
+    /// Stages the stop that a settled operation wants, for each of its buys, as the principal that staged it.
     pub(super) async fn stage_wanted_stop(&self, snapshot: Snapshot) -> Result<(), Error> {
-        let (Some(wanted), Some(buy)) = (snapshot.op.wanted_stop, snapshot.media_buy_id()) else {
-            return Ok(());
-        };
-        let binding = &snapshot.binding;
+        let (Some(wanted), binding) = (snapshot.op.wanted_stop, &snapshot.binding) else { return Ok(()) };
         let caller = Caller::new(&binding.principal, &binding.tenant, Role::Buyer);
-        // A second try after a crash comes to the same id, and so stages nothing more.
-        let id = format!("stop-{}-{}", snapshot.key.0.simple(), snapshot.op.agenda.epoch);
-        let staged = match self.draft_stop(&caller, &id, binding, buy, wanted).await {
-            Ok(draft) => self.submit_draft(draft, Duration::ZERO, std::future::pending()).await.map(drop),
-            Err(error) => Err(error),
-        };
-        match staged {
-            Ok(()) | Err(Error::Drift(_)) => {
-                let staged = Incoming::new(Input::StopStaged { stop: wanted.stop, id: id.into() });
-                self.apply(snapshot, &staged).await.map(drop)
-            }
-            Err(error) if error.is_transient() => Err(error),
-            Err(error) => {
-                tracing::error!(operation = &*binding.id, %error, "cannot stop the media buy; trying on");
-                self.block(snapshot, Reason::NotAuthorized, None, None).await.map(drop)
+        let others: Vec<_> = snapshot.op.claimed_buys.iter().map(MediaBuyId::as_str).collect();
+        let others = self.store.media_buy_rows(&binding.seller, &others).await?;
+        let others = others.iter().filter(|row| row.owner == snapshot.key).map(|row| &row.media_buy_id);
+        let mut ids = Vec::new();
+        for buy in snapshot.media_buy_id().into_iter().chain(others) {
+            // A second try comes to the same id, and so stages nothing more. Only a repeated stop is new each time.
+            let occasion =
+                wanted.place.map_or(wanted.stop as u32, |_| snapshot.op.agenda.epoch).to_be_bytes();
+            let id = format!(
+                "stop-{}",
+                short_digest(&[snapshot.key.as_bytes(), buy.as_bytes(), &occasion]).simple()
+            );
+            let staged = match self.draft_stop(&caller, &id, binding, buy, wanted).await {
+                Ok(draft) => self.submit_draft(draft, Duration::ZERO, std::future::pending()).await.map(drop),
+                Err(error) => Err(error),
+            };
+            match staged {
+                Ok(()) | Err(Error::Drift(_)) => ids.push(id.into()),
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => {
+                    tracing::error!(operation = &*binding.id, %error, "cannot stop the media buy; trying on");
+                    return self.block(snapshot.clone(), Reason::NotAuthorized, None, None).await.map(drop);
+                }
             }
         }
+        ids.dedup();
+        let staged = Input::StopStaged { stop: wanted.stop, ids, others: snapshot.op.claimed_buys.len() };
+        self.apply(snapshot, &Incoming::new(staged)).await.map(drop)
     }
 
     /// `about` is the binding of an operation on the buy, which has its account.

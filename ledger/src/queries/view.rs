@@ -58,6 +58,10 @@ pub struct OperationView {
     /// Whether it is open and the seller has provably not executed it, so that it can be canceled.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unsent: bool,
+    /// `pause` or `cancel`, if that is to be done to its media buy as soon as the buy exists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub pending_stop: Option<crate::Stop>,
     /// Whether the state is final.
     pub settled: bool,
     /// Whether the seller has contradicted the outcome in a way that may involve money.
@@ -177,6 +181,7 @@ impl Snapshot {
             reason: reason.map(advice),
             reason_code: reason,
             unsent: open.is_some_and(|open| open.is_unsent()) && self.newer_state.is_none(),
+            pending_stop: open.and(op.wanted_stop).map(|wanted| wanted.stop),
             settled: op.is_settled(),
             waiting_for: waiting_for.map(ToString::to_string),
             disputed: op.is_disputed(),

@@ -1,6 +1,6 @@
 //! The operation that stands for a listed buy whose request the ledger never had, or lost with a restore.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use uuid::Version;
 
 use super::{
@@ -9,6 +9,7 @@ use super::{
     listing::proposal_of,
     machine::{Intent, Operation, State},
     matching::Listed,
+    money::{Commitment, Money},
     natural_key::{self, Grounds},
     new_operation::{MARKER, is_operation_id},
     parties::Callbacks,
@@ -71,16 +72,38 @@ pub(super) fn is_repeat(new: &Snapshot, stored: &Snapshot) -> bool {
 
 /// A purchase for `buy` that holds the marker's natural key, or else one made of the buy's id. It is never sent.
 pub(crate) fn adopt(buy: &Value, listed: &Listed, setting: Setting<'_>) -> Frozen {
-    let Setting { key, caller, seller, accounts, now, .. } = setting;
+    let is_newer =
+        proposal_of(buy).is_some() && setting.seller.endpoint.release.tool("buy_products").is_some();
+    let op = Operation::adopted(Intent::Purchase, None, Some(listed.id.clone()), setting.now);
+    without_a_request(op, setting, |binding| {
+        binding.tool = if is_newer { "buy_products" } else { "create_media_buy" }.into();
+        binding.natural_key =
+            Marker::of(buy).natural_key.unwrap_or_else(|| format!("media-buy:{}", listed.id).into());
+        binding.purchase_order_ref =
+            listed.terms.purchase_order.clone().filter(|order| super::ids::is_plain_text(order));
+    })
+}
+
+/// The change by which the buy that `owner` made came to have `rise` more than the ledger's writes gave it.
+pub(crate) fn adopt_rise(owner: &Binding, buy: &MediaBuyId, rise: Money, setting: Setting<'_>) -> Frozen {
+    let mut op = Operation::adopted(Intent::Change { resumes: false, adds: false }, None, None, setting.now);
+    op.commitment = Commitment::of_purchase(&json!({ "total_budget": rise }), None);
+    without_a_request(op, setting, |binding| {
+        binding.tool = "update_media_buy".into();
+        (binding.natural_key, binding.media_buy_id) = (owner.natural_key.clone(), Some(buy.clone()));
+    })
+}
+
+fn without_a_request(op: Operation, setting: Setting<'_>, describe: impl FnOnce(&mut Binding)) -> Frozen {
+    let Setting { key, caller, seller, accounts, .. } = setting;
     let release = seller.endpoint.release;
-    let is_newer = proposal_of(buy).is_some() && release.tool("buy_products").is_some();
-    let binding = Binding {
+    let mut binding = Binding {
         tenant: caller.tenant.clone(),
         id: setting.id.into(),
         principal: caller.principal.clone(),
         seller: seller.id.clone(),
-        tool: if is_newer { "buy_products" } else { "create_media_buy" }.into(),
-        natural_key: Marker::of(buy).natural_key.unwrap_or_else(|| format!("media-buy:{}", listed.id).into()),
+        tool: String::new(),
+        natural_key: "".into(),
         release,
         endpoint: seller.endpoint_digest(),
         transport: seller.endpoint.transport,
@@ -90,11 +113,7 @@ pub(crate) fn adopt(buy: &Value, listed: &Listed, setting: Setting<'_>) -> Froze
         adopted: true,
         public_url: None,
         callbacks: Callbacks::None,
-        purchase_order_ref: listed
-            .terms
-            .purchase_order
-            .clone()
-            .filter(|order| super::ids::is_plain_text(order)),
+        purchase_order_ref: None,
         media_buy_id: None,
         stops: None,
         buys_account: None,
@@ -104,7 +123,7 @@ pub(crate) fn adopt(buy: &Value, listed: &Listed, setting: Setting<'_>) -> Froze
         recovery_key: None,
         traceparent: None,
     };
-    let op = Operation::adopted(Intent::Purchase, None, Some(listed.id.clone()), now);
+    describe(&mut binding);
     let snapshot = Snapshot {
         request: None,
         ..Snapshot::new(key, binding, Secrets::new(setting.seed), op, Default::default())

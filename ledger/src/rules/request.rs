@@ -96,6 +96,8 @@ impl Frozen {
 pub(crate) struct Setting<'a> {
     pub(crate) key: OperationKey,
     pub(crate) seed: [u8; 32],
+    /// The idempotency key, unless the request has its own.
+    pub(crate) request_key: Uuid,
     pub(crate) caller: &'a Caller,
     pub(crate) id: &'a str,
     pub(crate) seller: &'a Seller,
@@ -170,7 +172,7 @@ pub(crate) fn freeze(mut new: NewOperation, setting: Setting<'_>) -> Result<Froz
     secrets.in_request = crate::rules::redact::secrets_in(&new.request);
     secrets.agents_callback = new.callback.take();
     let caller_knows_key = own_key.is_some() || new.hold;
-    let request_key = own_key.unwrap_or_else(|| Uuid::new_v4().to_string());
+    let request_key = own_key.unwrap_or_else(|| setting.request_key.to_string());
     if let Some(members) = new.request.as_object_mut() {
         members.entry("idempotency_key").or_insert_with(|| request_key.as_str().into());
         if token.is_none() {

@@ -1,6 +1,6 @@
 //! Whether this process may use the database: its schema, its ledger keys, and whether it takes writes.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use adcp_ledger_migrations::MIGRATIONS;
 use tokio_postgres::types::Type;
@@ -16,6 +16,8 @@ const ROOM_BYTES: i32 = 128 << 10;
 pub(super) struct Readiness {
     /// The schema is this release's, and every key that data is sealed under is configured.
     is_admitted: AtomicBool,
+    /// When the schema was first made, which tells one ledger from another and is the same in its backups.
+    made_at: AtomicI64,
     /// The database knows the key that this process seals with.
     is_key_recorded: AtomicBool,
     /// A probe has found room since a statement last failed for lack of it.
@@ -46,10 +48,15 @@ impl Database {
         Ok(())
     }
 
+    /// A number that this ledger shares only with its backups.
+    pub(super) async fn lineage(&self, within: Within<'_, '_>) -> Result<i64, Error> {
+        self.admit(within).await.map(|()| self.readiness.made_at.load(Relaxed))
+    }
+
     /// A newer schema is usable for as long as it says that this release may use it.
     pub(crate) async fn check_schema(&self, within: Within<'_, '_>) -> Result<(), Error> {
         let sql = "select coalesce(max(version), 0), coalesce(max(needs), 0), pg_is_in_recovery(),
-                          to_regclass('@.format_1_operations') is not null
+                          to_regclass('@.format_1_operations') is not null, min(applied_at)
                    from @.migrations";
         let row = self.query_unchecked(within, sql, &[]).await?.swap_remove(0);
         let (version, needs, ours): (i32, i32, _) = (row.get(0), row.get(1), MIGRATIONS.len() as i32);
@@ -60,6 +67,7 @@ impl Database {
         } else if version < ours || row.get(3) {
             Err(Error::NotMigrated)
         } else {
+            self.readiness.made_at.store(row.get::<_, jiff::Timestamp>(4).as_microsecond(), Relaxed);
             Ok(())
         }
     }

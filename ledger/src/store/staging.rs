@@ -3,8 +3,11 @@
 use serde_json::json;
 use uuid::Uuid;
 
-use super::Store;
-use crate::rules::{binding::Binding, json::to_json, natural_key, snapshot::Snapshot};
+use super::{Store, Within};
+use crate::{
+    Error,
+    rules::{binding::Binding, json::to_json, natural_key, snapshot::Snapshot},
+};
 
 /// The members of a binding that have columns of their own. `whole_binding` puts them back.
 const COLUMNS: [&str; 7] =
@@ -29,6 +32,19 @@ pub(crate) struct NewRow {
 }
 
 impl Store {
+    /// The idempotency key for an operation that brings none. A ledger that a restore has made forget the
+    /// operation comes to the same key, so the seller can tell that it has had the write.
+    pub(crate) async fn request_key(
+        &self,
+        within: Within<'_, '_>,
+        tenant: &str,
+        id: &str,
+    ) -> Result<Uuid, Error> {
+        let name = format!("request key {} {tenant} {id}", self.db.lineage(within).await?);
+        let digest = self.vault.keyed_digest(name.as_bytes());
+        Ok(uuid::Builder::from_random_bytes(*digest.first_chunk().expect("it has 32 bytes")).into_uuid())
+    }
+
     /// Seals a new operation's row.
     pub(crate) fn new_row(&self, snapshot: &Snapshot, request_key_digest: Option<Uuid>) -> NewRow {
         let Snapshot { key, binding, secrets, request, .. } = snapshot;

@@ -370,3 +370,15 @@ async fn a_form_that_is_sent_twice_does_its_work_once_and_shows_no_error() {
     }
     assert_eq!(world.ledger.media_buy(&world.buyer, "news", &buy).await.unwrap().writes.len(), 2);
 }
+
+#[tokio::test]
+async fn a_refused_order_whose_buy_stands_is_not_said_to_have_bought_nothing() {
+    let world = World::start().await;
+    let (viewer, name) =
+        (Visitor::logged_in(&Api::start(&world).await, "viewer").await, "book_then_refuse-1");
+    world.buy(name).await;
+    world.until(name, |it| it.disputed).await;
+    let review = adcp_ledger_core::Review::new(adcp_ledger_core::Outcome::Reviewed, "The buy stands");
+    world.ledger.resolve(&world.operator, name, review).await.unwrap();
+    shows(&viewer.get(&format!("/operations/acme/{name}")).await, 200, "Yes, it was bought after all.");
+}

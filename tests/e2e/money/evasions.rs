@@ -33,6 +33,14 @@ async fn increases_and_new_packages_count_and_decreases_and_cancellations_give_n
 }
 
 #[tokio::test]
+async fn a_low_total_does_not_hide_the_budgets_beside_it() {
+    let world = limited(Setup::default(), daily(1000)).await;
+    let mut large = order("sync-1", 5000);
+    large.request["total_budget"] = total(1)["total_budget"].take();
+    assert_eq!(refused(&world, "sync-1", large).await.asked, usd(5000));
+}
+
+#[tokio::test]
 async fn a_change_counts_under_its_buys_account_whichever_it_names() {
     let of_account =
         limit(|it| (it.per_day, it.account) = (Some(1000.into()), Some(samples::ACCOUNT.into())));

@@ -160,3 +160,22 @@ async fn a_restore_under_load_buys_nothing_twice() {
     }
     deployment.run(&["reconcile"]).await.succeeds();
 }
+
+#[tokio::test]
+async fn repeating_a_lost_order_that_the_seller_is_still_deciding_opens_no_second_task() {
+    let (seller, deployment) = start().await;
+    back_up(&deployment).await;
+    deployment.submit("manual-1", &[]).await.succeeds();
+    load_backup(&deployment).await;
+    deployment.run(&["restored"]).await.succeeds();
+    deployment.run(&["thaw"]).await.succeeds();
+    deployment.submit("manual-1", &[]).await.succeeds();
+    assert_eq!(seller.order("manual-1").unwrap().task_ids.len(), 1);
+
+    seller.finish_silently("manual-1", adcp_ledger_sandbox::Outcome::Completed).unwrap();
+    deployment.run(&["reconcile", "--adopt"]).await.succeeds();
+    assert_eq!(
+        (&deployment.show("manual-1").await["state"], seller.total_purchases()),
+        (&json!("completed"), 1)
+    );
+}

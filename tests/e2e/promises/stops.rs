@@ -114,8 +114,25 @@ async fn a_stop_of_an_open_purchase_takes_effect_when_the_buy_exists() {
         desk.stage(name, &order(name)).await;
         desk.reaches(name, "submitted").await;
         desk.stop(name, body).await;
+        assert!(desk.get(name).await["pending_stop"].is_string());
         desk.world.sandbox.finish(name, Outcome::Completed).unwrap();
         desk.becomes(&text(&desk.bought_once(name).await["media_buy_id"]), status).await;
+    }
+}
+
+#[tokio::test]
+async fn a_stop_of_an_open_purchase_reaches_every_buy_that_it_turns_out_to_have() {
+    let desk = Desk::open(Setup::default()).await;
+    for (name, count) in [("book_then_refuse-1", 1), ("double_book-1", 2)] {
+        desk.stage(name, &with(order(name), json!({"hold": true}))).await;
+        desk.stop(name, Value::Null).await;
+        desk.act("buyer", name, "dispatch", Value::Null).await.expect(200);
+        desk.until(name, |it| it["disputed"] == true).await;
+        let buys = desk.world.sandbox.order(name).unwrap().media_buy_ids;
+        assert_eq!(buys.len(), count);
+        for buy in &buys {
+            desk.becomes(buy, "paused").await;
+        }
     }
 }
 

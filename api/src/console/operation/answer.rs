@@ -32,9 +32,13 @@ pub(super) fn answer(Story { operation, related, buy, .. }: &Story) -> Answer<'_
         };
         return Answer { tone, headline, ..own };
     }
+    if operation.settled && operation.media_buy_id.is_some() {
+        let because = "It was first settled as having bought nothing. The seller has since shown its media buy, which stands.";
+        return Answer { tone: "warn", headline: "Yes, it was bought after all.", because, see: None };
+    }
     let other = |holds: fn(&OperationView) -> bool| related.iter().find(|it| holds(it));
     let (tone, headline, see) =
-        match (other(|it| it.is(State::Completed)), other(|it| !it.settled || it.disputed)) {
+        match (other(|it| it.settled && it.media_buy_id.is_some()), other(|it| !it.settled || it.disputed)) {
             (bought, _) if !operation.settled => return Answer { see: bought, ..own },
             (Some(bought), _) => ("busy", "This try bought nothing, but another did.", bought),
             (_, Some(open)) if open.unsent => {

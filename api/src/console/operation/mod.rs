@@ -7,7 +7,9 @@ mod ask;
 mod order;
 mod timeline;
 
-use adcp_ledger_core::{Caller, Error, Filter, HistoryItem, MediaBuy, OperationView, Reason, State, Tenants};
+use adcp_ledger_core::{
+    Caller, Error, Filter, HistoryItem, MediaBuy, OperationView, Reason, State, Stop, Tenants,
+};
 use axum::{http::StatusCode, response::Response};
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -152,6 +154,9 @@ fn verdict(visit: &Visit, story: &Story) -> Markup {
                 p.lead { (answer.because) }
                 @if let Some(other) = answer.see { p { (see(other)) } }
                 @if let Some(reason) = operation.reason_code { p { (words::reason(reason).1) } }
+                @if let Some(stop) = operation.pending_stop {
+                    p { strong { "Its media buy will be " @if stop == Stop::Cancel { "canceled" } @else { "paused" } " as soon as it exists." } }
+                }
                 @if let Some((_, lead)) = lead { p { strong { "A lead: " } (lead) } }
                 @if let Some(id) = &operation.waiting_for { p { "It waits for " a.id href=(operation_link(&operation.tenant, id)) { (id) } "." } }
                 @if !others.is_empty() { p { "The seller has also named:" @for id in others { " " (buy_link(operation, id)) } } }

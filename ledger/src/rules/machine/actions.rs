@@ -107,7 +107,7 @@ impl Step<'_, Open> {
             matches!(progress, Progress::Uncertain(Uncertain { resend: Resend::Allowed, .. }))
                 && !self.op.agenda.ask.any();
         if !(self.phase.is_unsent()
-            || (by_operator && holds.restored && *unaccounted == [0] && was_not_found))
+            || (by_operator && (holds.restored || holds.approval) && *unaccounted == [0] && was_not_found))
         {
             return Verdict::Declined("it may have been executed");
         }

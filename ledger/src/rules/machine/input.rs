@@ -51,8 +51,10 @@ pub enum Input {
     StopStaged {
         /// Which.
         stop: Stop,
-        /// As this operation.
-        id: OperationId,
+        /// As these operations, one for each buy.
+        ids: Vec<OperationId>,
+        /// How many other buys had been named for it by then.
+        others: usize,
     },
     /// A person or the host did something.
     Acted(Action),

@@ -179,7 +179,7 @@ impl Step<'_, Settlement> {
             Input::Observed(seen) => self.observe(seen),
             Input::Mismatched(seen) => self.hint(seen, Verdict::Conflict, MISMATCHED),
             Input::ReadBack(readback) => self.read_back(readback),
-            Input::StopStaged { stop, id } => self.stop_staged(*stop, id),
+            Input::StopStaged { stop, ids, others } => self.stop_staged(*stop, ids, *others),
             Input::Acted(action) => self.act(action),
         }
     }

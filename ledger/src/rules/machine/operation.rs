@@ -397,6 +397,9 @@ pub struct Settlement {
     /// The latest content published for it, where content can be revised.
     #[serde(default, skip_serializing_if = "is_default")]
     pub content: Option<Digest>,
+    /// The stop that was asked of a purchase, for any other buy that it turns out to have made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub standing_stop: Option<Stop>,
     /// What has been said against it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dispute: Dispute,

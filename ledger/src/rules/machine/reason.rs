@@ -220,6 +220,7 @@ impl Open {
             Progress::Unsent if self.holds.approval => Some(Reason::AwaitingApproval),
             Progress::Unsent => self.holds.dispatch.then_some(Reason::Held),
             Progress::Uncertain(_) if self.holds.restored => Some(Reason::Restored),
+            Progress::Uncertain(_) if self.holds.approval => Some(Reason::AwaitingApproval),
             Progress::Uncertain(_) => {
                 (self.lease.is_none() || self.unaccounted.len() > 1).then_some(Reason::Unconfirmed)
             }

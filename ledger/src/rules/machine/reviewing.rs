@@ -14,9 +14,12 @@ impl Step<'_, Settlement> {
             Action::Release { .. } | Action::Restored => Verdict::Duplicate,
             Action::Cancel { .. } if self.phase.state == State::Canceled => Verdict::Duplicate,
             Action::Check => self.check(),
-            Action::Stop(_) if self.had_no_effect() => Verdict::Declined("it has bought nothing"),
+            Action::Stop(_) if self.had_no_effect() && self.op.claimed_buys.is_empty() => {
+                Verdict::Declined("it has bought nothing")
+            }
             Action::Stop(stop) => {
                 self.op.wanted_stop = Some(WantedStop { stop: *stop, place: None });
+                self.phase.standing_stop = Some(*stop);
                 self.go_on();
                 Verdict::Accepted
             }

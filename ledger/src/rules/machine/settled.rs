@@ -50,7 +50,7 @@ impl Step<'_, Settlement> {
             self.lines.iter_mut().for_each(|line| line.settle_stop(place.number, had_effect));
         }
         if self.had_no_effect() {
-            self.op.wanted_stop = None;
+            self.op.wanted_stop.take_if(|_| self.op.claimed_buys.is_empty());
             if self.op.intent == Intent::Purchase && self.phase.may_hide_a_booking(self.op.error.as_ref()) {
                 self.op.agenda.ask.read_back = true;
                 self.op.agenda.next_try = Some(self.after(self.policy.poll_interval));
@@ -202,9 +202,10 @@ impl Step<'_, Settlement> {
         }
     }
 
-    pub(super) fn stop_staged(&mut self, stop: Stop, id: &OperationId) -> Verdict {
-        if self.op.wanted_stop.take_if(|wanted| wanted.stop == stop).is_some() {
-            self.note("action", format!("Operation {id} stops the media buy."));
+    pub(super) fn stop_staged(&mut self, stop: Stop, ids: &[OperationId], others: usize) -> Verdict {
+        let has_covered_all = self.op.claimed_buys.len() <= others;
+        if self.op.wanted_stop.take_if(|wanted| wanted.stop == stop && has_covered_all).is_some() {
+            ids.iter().for_each(|id| self.note("action", format!("Operation {id} stops the media buy.")));
         }
         self.go_on();
         Verdict::Accepted
@@ -244,6 +245,10 @@ impl Step<'_, Settlement> {
             let is_free =
                 |buy: &&MediaBuyId| self.op.claimed_buys.contains(buy) && self.owner_of(buy).is_none();
             self.effects.owns.extend(buy.filter(|_| is_purchase).filter(is_free).cloned());
+            if let Some(stop) = self.phase.standing_stop.filter(|_| buy.is_some()) {
+                self.op.wanted_stop = Some(WantedStop { stop, place: None });
+                self.go_on();
+            }
             self.guard_the_stop();
         }
         true

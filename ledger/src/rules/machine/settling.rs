@@ -67,8 +67,18 @@ impl Step<'_, Open> {
 
     fn settle(&mut self, state: State, source: Source, outcome: Commitment) {
         let Commitment { fingerprint, media_buy_id, artifacts: content, .. } = outcome;
+        let standing_stop = self.op.wanted_stop.map(|wanted| wanted.stop);
         let (at, dispute) = (self.now, Default::default());
-        self.winner = Some(Settlement { state, at, source, fingerprint, media_buy_id, content, dispute });
+        self.winner = Some(Settlement {
+            state,
+            at,
+            source,
+            fingerprint,
+            media_buy_id,
+            content,
+            standing_stop,
+            dispute,
+        });
         self.op.continuation.iter_mut().for_each(|task| task.input = None);
         (self.op.agenda.ask, self.op.agenda.tries) = Default::default();
         self.news(None);

@@ -425,3 +425,15 @@ fn a_write_that_is_blocked_past_send_before_is_canceled_at_once() {
     run.apply(Input::Blocked { reason: Reason::SellerUnreachable, until: None });
     assert_eq!((run.op.state(), run.op.due_at()), (State::Canceled, None));
 }
+
+#[test]
+fn a_write_that_awaited_approval_in_a_backup_awaits_it_again_once_it_is_released() {
+    let mut run = Run::staged();
+    run.apply(Input::Limited(Limited::NeedsApproval));
+    run.apply(Input::Acted(Action::Restored));
+    run.apply(Input::Acted(Action::Release { by_operator: true, token: None }));
+    assert_eq!(run.op.reason(), Some(Reason::AwaitingApproval));
+    run.apply(Input::Acted(Action::Approve));
+    run.miss_until_it_may_be_resent();
+    assert_eq!(run.begin(1), Verdict::Permit);
+}

@@ -27,9 +27,10 @@ impl Budget {
     pub fn requested(request: &Value) -> Self {
         let (purchases, packages) = (items(&request["purchases"]), items(&request["packages"]));
         let mut total = stated_total(request).or_else(|| sum(purchases.iter().chain(packages)));
-        // Before AdCP 3.2 a seller ignores a total beside packages, so a low one must not hide them.
+        // A seller may ignore a total beside fixed budgets, so a low one must not hide them.
         if total.is_some() && request["budget_allocation"]["mode"] != "seller_optimized" {
-            total = total.max(sum(packages.iter().filter(|package| package["budget"].is_number())));
+            total =
+                total.max(sum(purchases.iter().chain(packages).filter(|line| line["budget"].is_number())));
         }
         Self { total, currency: asked_currency(request), packages: BTreeMap::new() }
     }

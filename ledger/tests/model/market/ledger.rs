@@ -126,7 +126,7 @@ impl Ledger {
             Operation::new(Intent::Stop { stop, is_ledgers: true }, Open::default(), in_ticks(NEVER), NOW);
         op.place = place.map(|number| Place { number, blocks: true });
         self.insert(write, Row { kind: Write::Pause, op, commitment: None });
-        self.commit(wanted_by, &Input::StopStaged { stop, id: id(write) });
+        self.commit(wanted_by, &Input::StopStaged { stop, ids: vec![id(write)], others: usize::MAX });
         write
     }
 
