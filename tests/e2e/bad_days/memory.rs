@@ -120,3 +120,29 @@ async fn large_requests_and_replies_at_once_stay_within_the_budget_and_small_buy
     assert!(peak < MAX_MEGABYTES, "it took {peak} MB");
     assert_eq!(seller.total_purchases(), 7);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn large_requests_that_are_read_again_for_a_readback_or_a_repeat_stay_within_the_budget() {
+    let seller = Seller::start(SellerOptions::default()).await.unwrap();
+    let mut deployment = Deployment::with_sandbox(&seller, "timeout = \"5m\"").await;
+    deployment.lease = "60s";
+    deployment.save();
+    let serve = deployment.serve("api,worker").await;
+    let api = &serve.api().await;
+    let ids: Vec<_> = (0..4).map(|n| format!("lost_reply-{n}")).collect();
+    let buy = async |id: &String| {
+        let mut request = samples::buy(id);
+        request["ext"] = json!({"list": "§"});
+        assert_eq!(put(api, id, body("buy_products", id, request, r#"{"a":1}"#, 200_000)).await.0, 201);
+        // A small request under the same id must not bring the large one into memory.
+        assert!(join_all((0..50).map(|_| api.buy(id, 0))).await.iter().all(|answer| answer.0 == 409));
+    };
+    join_all(ids.iter().map(buy)).await;
+    let sql = "select count(*) from @.states where state = 'completed'";
+    eventually("the readbacks", async || (deployment.sql(sql).await == "4").then_some(())).await;
+
+    let peak = peak_megabytes(&serve);
+    println!("peak: {peak} MB");
+    assert!(peak < MAX_MEGABYTES, "it took {peak} MB");
+    assert_eq!(seller.total_purchases(), 4);
+}

@@ -2,6 +2,8 @@
 //! outcome reads the same however it travelled.
 
 mod payload;
+#[cfg(test)]
+mod tests;
 
 use adcp_ledger_protocol::{
     AdcpError, ErrorClass, Failure, NativeTask, Release, Reply, TaskStatus,
