@@ -68,7 +68,7 @@ $$;
 
 -- The open operations that are not indexed by facet yet.
 create function young_operations(within scope)
-returns table (key uuid, tenant text, seller text, state text, due_at timestamptz)
+returns table (key uuid, tenant text, seller text, tool text, state text, due_at timestamptz)
 language plpgsql stable
 set search_path from current
 set plan_cache_mode = force_generic_plan
@@ -80,7 +80,8 @@ set jit = off
 as $$
 begin
     return query
-    select o.key, o.tenant collate "default", o.seller collate "default", o.state collate "default", o.due_at
+    select o.key, o.tenant collate "default", o.seller collate "default", o.tool collate "default",
+           o.state collate "default", o.due_at
     from open_operations o
     where o.young_until is not null and (within.tenants is null or o.tenant = any (within.tenants))
       and is_within(within, o.seller, o.tool, o.state, o.principal, o.account);
@@ -88,7 +89,9 @@ end
 $$;
 
 -- The open operations below a key: the `size` newest of each facet, and every young one.
-create function open_keys(within scope, below uuid, size integer) returns setof uuid
+-- `tools` and `states` narrow the scope to several of each, in one walk over the facets.
+create function open_keys(within scope, below uuid, size integer, tools text[] default null, states text[] default null)
+returns setof uuid
 language plpgsql stable
 set search_path from current
 set plan_cache_mode = force_generic_plan
@@ -107,8 +110,10 @@ begin
         where (o.tenant, o.seller, o.listed_as, o.tool, o.principal) = (f.tenant, f.seller, f.state, f.tool, f.principal)
           and o.account >= f.account and (o.account, o.key) < (f.account, below)
         order by o.account desc, o.key desc limit size) o
+    where (f.tool = any (tools) and f.state = any (states)) is not false
     union all
-    select y.key from young_operations(within) y where y.key < below;
+    select y.key from young_operations(within) y
+    where y.key < below and (y.tool = any (tools) and y.state = any (states)) is not false;
 end
 $$;
 

@@ -2,7 +2,7 @@
 
 use crate::{
     checker::{Case, Record},
-    plan::Instruction,
+    plan::{Instruction, LIMITED},
     report::{FALSE, LOST, OVER_LIMIT, Report, STRANDED, UNDONE},
     sinks::Events,
 };
@@ -17,6 +17,12 @@ impl Case {
     fn was_made(&self, change: &Record) -> bool {
         let mut made = self.buy.iter().flat_map(|buy| &buy.changes);
         made.any(|key| change.books.iter().any(|book| book.idempotency_key == *key))
+    }
+
+    /// A change that waited is priced again at its turn, and refused unsent if it no longer fits the limit.
+    fn met_the_limit(&self, change: &Record) -> bool {
+        let is_refused = change.is("canceled") && change.operation["error"]["code"] == "BUDGET_EXCEEDED";
+        is_refused && change.books.is_empty() && self.told.order.tenant == LIMITED
     }
 
     pub fn highest_budget(&self) -> u64 {
@@ -56,8 +62,12 @@ impl Case {
     fn judge_final_state(&self, report: &mut Report) {
         let Some(buy) = self.buy.as_ref().filter(|_| !self.changes.is_empty()) else { return };
         report.add("buys compared with their last instructions", 1);
-        let last =
-            |is_budget| self.instructions().rfind(|it| matches!(it.0, Instruction::Budget(_)) == is_budget);
+        let standing = || self.instructions().filter(|it| !self.met_the_limit(it.1));
+        report.add(
+            "changes refused at the limit at their turn",
+            self.instructions().count() - standing().count(),
+        );
+        let last = |is_budget| standing().rfind(|it| matches!(it.0, Instruction::Budget(_)) == is_budget);
         for (instruction, record) in [last(true), last(false)].into_iter().flatten() {
             let is_in_force = match instruction {
                 Instruction::Budget(amount) => buy.budget == f64::from(amount),

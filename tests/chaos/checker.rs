@@ -178,9 +178,10 @@ impl Record {
             (&operation["state"], &operation["reason_code"], &operation["next_due_at"]);
         let history: String = self.history.iter().map(line).collect();
         format!(
-            "    {} is {state} at {}, {reason}, due {due}; buys {:?}\n{history}",
+            "    {} is {state} at {}, {reason}, {}, due {due}; buys {:?}\n{history}",
             self.name,
             operation["seller"],
+            operation["error"]["code"],
             self.buys()
         )
     }

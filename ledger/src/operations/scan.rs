@@ -183,10 +183,9 @@ impl Ledger {
         if ids.is_empty() {
             return Ok(Owners::new());
         }
-        let rows = self.store.media_buy_rows(&binding.seller, ids).await?.into_iter();
-        let ours = rows.filter(|row| {
-            row.binding.tenant == binding.tenant || peer.seller.shares_books_with(row.endpoint)
-        });
+        let rows = self.store.media_buy_owners(&binding.seller, ids).await?.into_iter();
+        let ours =
+            rows.filter(|row| row.tenant == binding.tenant || peer.seller.shares_books_with(row.endpoint));
         Ok(ours.map(|row| (row.media_buy_id, row.owner)).collect())
     }
 

@@ -45,6 +45,14 @@ pub(crate) struct BuyRow {
     pub(crate) changes: Vec<Facts>,
 }
 
+/// Whose a media buy is, in the terms of [`BuyRow`].
+pub(crate) struct Ownership {
+    pub(crate) media_buy_id: MediaBuyId,
+    pub(crate) owner: OperationKey,
+    pub(crate) tenant: String,
+    pub(crate) endpoint: Uuid,
+}
+
 /// A claimed watch after its check, whose `watch` has taken in all of its `changes`.
 pub(crate) struct Checked {
     pub(crate) row: BuyRow,
@@ -125,11 +133,27 @@ impl Store {
 
     /// Every tenant's rows for some of a seller's ids.
     pub(crate) async fn media_buy_rows(&self, seller: &str, ids: &[&str]) -> Result<Vec<BuyRow>, Error> {
+        self.named_buys(COLUMNS, seller, ids).await?.iter().map(BuyRow::read).collect()
+    }
+
+    /// Only whose they are, which a readback asks about every buy in an account.
+    pub(crate) async fn media_buy_owners(&self, seller: &str, ids: &[&str]) -> Result<Vec<Ownership>, Error> {
+        let rows = self.named_buys("media_buy_id, owner, tenant, endpoint", seller, ids).await?;
+        let read = |row: &Row| Ownership {
+            media_buy_id: row.get::<_, String>(0).into(),
+            owner: OperationKey(row.get(1)),
+            tenant: row.get(2),
+            endpoint: row.get(3),
+        };
+        Ok(rows.iter().map(read).collect())
+    }
+
+    async fn named_buys(&self, columns: &str, seller: &str, ids: &[&str]) -> Result<Vec<Row>, Error> {
         // PostgreSQL refuses a NUL in text, and nothing stored has one.
         let ids: Vec<_> = ids.iter().filter(|id| !id.contains('\0')).collect();
         let seller = seller.replace('\0', "/");
         let params = [param(&seller, Type::TEXT), param(&ids, Type::TEXT_ARRAY)];
-        self.buys("read_media_buys($1, $2)", &params).await?.into_iter().collect()
+        self.db.query(&format!("select {columns} from @.read_media_buys($1, $2) m"), &params).await
     }
 
     /// Up to `limit` media buys that come after `before`, newest purchase first. No tenants means all.

@@ -123,8 +123,7 @@ impl Store {
         states: &[State],
         limit: usize,
     ) -> Result<Vec<OperationKey>, Error> {
-        let sql = "select k from unnest($4) tool, unnest($5) state,
-                   @.open_keys(row($1, $2, tool, state, null, $3)::@.scope, $6, $7) k limit $7";
+        let sql = "select @.open_keys(row($1, $2, null, null, null, $3)::@.scope, $6, $7, $4, $5) limit $7";
         let states: Vec<_> = states.iter().map(|state| state.as_str()).collect();
         let (tenants, top, limit) = (tenant.map(|tenant| vec![tenant]), Uuid::max(), limit as i32);
         let params = [
