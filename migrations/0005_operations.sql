@@ -53,6 +53,7 @@ create type history_part as (version integer, settles boolean, at timestamptz, e
 --
 -- Most operations settle within moments. While one is young, its state and due time are in no index, so
 -- its moves are heap-only updates. `claim_operations` ends its youth, and from then on both are indexed.
+-- A reason to wait ends it too, so that a wake-up never finds the row locked for that.
 create table open_operations (
     key          uuid primary key,
     due_at       timestamptz, -- when a worker should look; a claim moves it on without a new version

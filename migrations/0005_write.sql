@@ -177,7 +177,9 @@ begin
         insert into open_operations (key, due_at, young_until, version, disputed, tenant, principal, seller, tool,
                                      account, state, media_buy_id, is_stop, is_waiting_for_thaw, reason, document,
                                      continuation, history)
-        select d.key, d.due_at, nullif(greatest(least(d.due_at, started + interval '10 seconds'), started), started),
+        select d.key, d.due_at,
+               case when d.reason is null and (d.due_at > started) is not false
+                    then least(d.due_at, started + interval '10 seconds') end,
                d.version, d.disputed, d.tenant, d.principal, d.seller, d.tool,
                d.account, d.state, d.media_buy_id, d.is_stop, d.is_waiting_for_thaw, d.reason, d.document, d.continuation,
                with_decision(null, d)
@@ -188,6 +190,7 @@ begin
         update open_operations o
         set version = d.version, state = d.state, due_at = d.due_at, disputed = d.disputed,
             media_buy_id = d.media_buy_id, document = d.document, continuation = d.continuation,
+            young_until = case when d.reason is null then o.young_until end,
             is_waiting_for_thaw = d.is_waiting_for_thaw, reason = d.reason, history = with_decision(o.history, d)
         from unnest(moved) d where o.key = d.key and d.key <> all (refused);
     end if;

@@ -48,6 +48,12 @@ async fn full(deployment: &mut Deployment<'_>, empty: &[Figure]) -> Result<()> {
     let (bench, mut targets, mut figures) = (deployment.bench, Targets::default(), Vec::new());
     let (settled, nonces) = (bench.args.settled, bench.args.nonces);
     let oldest = fill_settled(deployment, settled).await?;
+    let stored = format!(
+        "select sum(pg_total_relation_size(relid))::bigint from pg_stat_user_tables where schemaname = '{}'",
+        deployment.schema
+    );
+    let kilobytes = deployment.number(&stored).await? as f64 / 1e3 / settled as f64;
+    targets.add("A settled operation at rest, with its indexes", kilobytes, " KB", Goal::AtMost(3.5));
     let waiting = fill_waiting(deployment, bench.args.waiting).await?;
     // Autovacuum would have kept up with a database that grew over months.
     deployment.execute("vacuum analyze").await?;

@@ -27,9 +27,11 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let distant = when(bench.wants("Added latency"), distant(bench)).await?;
     report::figures("Lifecycles with added latency", usual.iter().chain(distant.iter().flatten()));
     let slowest = distant.as_ref().and_then(|figures| figures.last());
-    targets.ratio("With added latency, against undisturbed", slowest, usual.as_ref(), Goal::None);
+    targets.ratio("With added latency, against undisturbed", slowest, usual.as_ref(), Goal::AtLeast(0.75));
 
-    for (title, periods, holds_snapshot) in [("Held snapshot", 4, true), ("Long run", 10, false)] {
+    for (title, periods, holds_snapshot, goal) in
+        [("Held snapshot", 4, true, 0.75), ("Long run", 10, false, 0.9)]
+    {
         let run = bench.deploy(Setup::default(), async |on| {
             let holder = connect(&bench.cluster.url).await?;
             if holds_snapshot {
@@ -42,7 +44,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
             &format!("{title}: the last period against undisturbed"),
             last.as_ref(),
             usual.as_ref(),
-            Goal::None,
+            Goal::AtLeast(goal),
         );
     }
     targets.print("Soak");

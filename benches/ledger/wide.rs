@@ -92,7 +92,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     cases.add("Changes in line on one buy", usual, campaigns::changes_to_one_buy).await?;
     cases.add("Changes, each to another buy", usual, campaigns::changes_to_many_buys).await?;
     cases.add("One stop, behind queued writes", hangs, campaigns::stop_behind).await?;
-    cases.add("A thousand lifecycles, under limits", usual, campaigns::under_limits).await?;
+    cases.add("A thousand lifecycles, under this many limits", usual, campaigns::under_limits).await?;
     cases.add("Approvals", usual, campaigns::approvals).await?;
     cases.add("`reconcile`, buys", usual, campaigns::reconcile).await?;
     cases.add("One read through the gateway, kilobytes", usual, campaigns::large_read).await?;

@@ -292,6 +292,17 @@ fn an_answer_that_names_another_seller_task_is_not_asked_for_again_at_once() {
 }
 
 #[test]
+fn a_write_that_will_be_woken_does_not_keep_looking() {
+    let rest = |reason| {
+        let mut run = Run::staged();
+        run.apply(Input::Blocked { reason, until: None });
+        run.op.due_at().unwrap().duration_since(run.now).as_secs()
+    };
+    assert_eq!([Reason::WaitingItsTurn, Reason::Frozen].map(rest), [30, 30]);
+    assert!(rest(Reason::SellerUnreachable) < 3);
+}
+
+#[test]
 fn a_vaguer_wording_of_an_internal_error_does_not_settle() {
     let mut run = Run::sent();
     run.hear(of_task("s", Observation::new(CALLBACK, failed("INTERNAL_ERROR"))));

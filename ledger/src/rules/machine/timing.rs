@@ -159,7 +159,9 @@ impl Step<'_, Open> {
             self.aside(Verdict::Accepted, reason.advice());
         }
         (self.phase.obstacle, self.phase.waits_for) = (obstacle, None);
-        self.retry_later(until.map(|until| between(self.now, until)));
+        // Looking again only guards against a lost wake-up, and a long line would spend its turns on it.
+        let rest = self.may_have_been_woken().then(|| self.policy.poll_interval.min(LONGEST_RETRY));
+        self.retry_later(until.map(|until| between(self.now, until)).or(rest));
         // A principal that may no longer send may still read, and the write may have landed since the last look.
         self.op.agenda.ask.read_back |=
             reason == Reason::NotAuthorized && self.phase.is_uncertain() && self.can_read_back();
