@@ -31,9 +31,13 @@ pub async fn run(bench: &Bench) -> Result<()> {
         let apart =
             ours(bench, name, async |on, name| lifecycles::measure(on, name, Staging::Apart).await).await?;
         let name = "Ledger, under one shared limit";
-        let limited = ours(bench, name, async |on, name| lifecycles::measure_limited(on, name).await).await?;
+        let in_turns = bench.deploy(Setup::default(), async |on| lifecycles::measure_limited(on, name).await);
+        let (limited, unlimited) = when(bench.wants(name), in_turns).await?.unzip();
         let limit = when(wants_peer("Bare SQL"), sql_limit::measure(bench)).await?;
-        report::figures("Lifecycles", [&together, &apart, &limited, &dbos, &limit].into_iter().flatten());
+        report::figures(
+            "Lifecycles",
+            [&together, &apart, &limited, &unlimited, &dbos, &limit].into_iter().flatten(),
+        );
         targets.ratio("Lifecycles against DBOS", together.as_ref(), dbos.as_ref(), Goal::AtLeast(30.0));
         targets.ratio(
             "With `stage` and `begin` apart, against DBOS",
@@ -41,7 +45,12 @@ pub async fn run(bench: &Bench) -> Result<()> {
             dbos.as_ref(),
             Goal::None,
         );
-        targets.ratio("Under a limit, against none", limited.as_ref(), together.as_ref(), Goal::AtLeast(0.8));
+        targets.ratio(
+            "Under a limit, against none",
+            limited.as_ref(),
+            unlimited.as_ref(),
+            Goal::AtLeast(0.8),
+        );
         targets.ratio("Under a limit, against DBOS", limited.as_ref(), dbos.as_ref(), Goal::AtLeast(30.0));
         targets.ratio("Lifecycles against bare SQL", together.as_ref(), limit.as_ref(), Goal::None);
     }

@@ -85,24 +85,39 @@ pub async fn round(
 }
 
 pub async fn measure(deployment: &Deployment<'_>, name: &str, staging: Staging) -> Result<Figure> {
-    measure_through(deployment.library()?, deployment, name, staging).await
-}
-
-/// The same under one daily and monthly limit that every client shares, and that is never reached.
-pub async fn measure_limited(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
-    let mut limit = Limit::new("USD".parse()?);
-    (limit.per_day, limit.per_month) = (Some(i64::MAX.into()), Some(i64::MAX.into()));
-    measure_through(deployment.library_under(vec![limit])?, deployment, name, Staging::Together).await
-}
-
-async fn measure_through(
-    library: Library,
-    deployment: &Deployment<'_>,
-    name: &str,
-    staging: Staging,
-) -> Result<Figure> {
-    let bench = deployment.bench;
+    let (bench, library) = (deployment.bench, deployment.library()?);
     let load = (bench.args.clients, staging);
     let rounds = bench.measure(name, async |count| round(deployment, &library, load, count).await);
     library.with_worker(deployment.tally.clone(), rounds).await
+}
+
+/// Under one daily and monthly limit that every client shares and that is never reached, and under none.
+/// They take short turns, so that a change in the machine's speed falls on both alike.
+pub async fn measure_limited(deployment: &Deployment<'_>, name: &str) -> Result<(Figure, Figure)> {
+    const TURNS_PER_ROUND: usize = 4;
+    let mut limit = Limit::new("USD".parse()?);
+    (limit.per_day, limit.per_month) = (Some(i64::MAX.into()), Some(i64::MAX.into()));
+    let (bench, libraries) =
+        (deployment.bench, [deployment.library_under(vec![limit])?, deployment.library()?]);
+    let load = (bench.args.clients, Staging::Together);
+    let mut figures = [name, "Ledger, in turns with that, under none"].map(|name| Figure {
+        name: name.into(),
+        rounds: Vec::new(),
+        is_one_run: true,
+    });
+    let turns = async {
+        let mut rate = 0.0;
+        for library in &libraries {
+            rate = bench.warm_up(&mut async |count| round(deployment, library, load, count).await).await?;
+        }
+        for _ in 0..bench.args.rounds * TURNS_PER_ROUND {
+            for (library, figure) in libraries.iter().zip(&mut figures) {
+                let count = bench.round_size(rate / TURNS_PER_ROUND as f64);
+                figure.rounds.push(round(deployment, library, load, count).await?);
+            }
+        }
+        Ok(())
+    };
+    libraries[0].with_worker(deployment.tally.clone(), turns).await?;
+    Ok(figures.into())
 }
