@@ -161,10 +161,17 @@ async fn of_operations_that_adopt_one_buy_at_once_one_owns_it() {
         let id = format!("adopter-{number}");
         let body = with(order("sync-1"), json!({"natural_key": id, "adopt": {"media_buy_id": buy}}));
         let stored = api.put("buyer", &id, &body).await.status == 201;
-        (stored && desk.rests(&id).await["state"] == "completed").then_some(id)
+        stored.then_some(id)
     });
-    let owners: Vec<_> = join_all(adoptions).await.into_iter().flatten().collect();
-    let shown = desk.media_buy(&buy).await.expect(200);
+    let stored = join_all(adoptions).await;
+    // On a busy machine the owner too can be in review for a moment, so it is waited for first.
+    let owned = async || Some(desk.media_buy(&buy).await).filter(|answer| answer.status == 200);
+    let (shown, mut owners) = (eventually("an owner", owned).await.expect(200), Vec::new());
+    for id in stored.into_iter().flatten() {
+        if desk.rests(&id).await["state"] == "completed" {
+            owners.push(id);
+        }
+    }
     assert_eq!((json!(owners), &shown["tenant"]), (json!([shown["operation_id"]]), &json!(TENANT)));
     assert_eq!(desk.world.sandbox.totals().writes, 1);
 }
