@@ -53,7 +53,7 @@ async fn full(deployment: &mut Deployment<'_>, empty: &[Figure]) -> Result<()> {
         deployment.schema
     );
     let kilobytes = deployment.number(&stored).await? as f64 / 1e3 / settled as f64;
-    targets.add("A settled operation at rest, with its indexes", kilobytes, " KB", Goal::AtMost(3.5));
+    targets.add("Disk for each operation, with the queues' free space", kilobytes, " KB", Goal::AtMost(3.5));
     let waiting = fill_waiting(deployment, bench.args.waiting).await?;
     // Autovacuum would have kept up with a database that grew over months.
     deployment.execute("vacuum analyze").await?;
