@@ -19,8 +19,6 @@ create table new_totals (
     spent     numeric not null
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
-create index new_totals_by_tenant on new_totals (tenant);
-
 -- Each amount is here twice, in its quarter and in its UTC day, so a long period is read by the day.
 create table totals (
     like new_totals,
@@ -28,12 +26,45 @@ create table totals (
     primary key (tenant, is_day, starts, seller, account, principal, currency)
 );
 
+-- Folded rows stay in the index until the next vacuum, which a backup can put off for hours. This lets a limit's
+-- check pass over them. For a row written under its tenant's lock, it is the holder's turn. Any other row has the
+-- highest value, so that it is never passed over, or else 0 if it commits nothing.
+alter table new_totals add turn bigint not null default 9223372036854775807;
+create index new_totals_by_tenant on new_totals (tenant, turn);
+
 -- Every tenant that has totals. Its row is the lock under which they are folded and its limits are checked.
--- Taking it updates it, so that a transaction whose snapshot is older than the last reservation fails.
-create table money_locks (
-    tenant text collate "C" primary key,
-    taken  bigint not null default 1
-) with (fillfactor = 10, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+create table money_locks (tenant text collate "C" primary key);
+
+-- One row for each of those. The lock's holder moves it on, so that a transaction whose snapshot is older than the
+-- last reservation fails. The key puts the current version last in the index, where it is found at once.
+create table money_turns (
+    tenant text collate "C" not null,
+    taken  bigint not null default 0,
+    folded bigint not null default 1, -- the rows of every earlier turn have been folded
+    primary key (tenant, taken)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+-- Takes a tenant's lock until the commit.
+create function take_turn(whose text) returns money_turns
+language plpgsql
+set enable_seqscan = off
+set enable_sort = off
+as $$
+declare
+    turn money_turns;
+begin
+    perform from money_locks where tenant = whose for update;
+    if not found then
+        with added as (insert into money_locks values (whose) on conflict do nothing returning tenant)
+        insert into money_turns (tenant) table added;
+        perform from money_locks where tenant = whose for update;
+    end if;
+    update money_turns set taken = taken + 1
+    where ctid = (select t.ctid from money_turns t where t.tenant = whose order by t.taken desc limit 1)
+    returning * into strict turn;
+    return turn;
+end
+$$;
 
 -- Whose commitments a limit counts, in which period. A null principal, seller or account is any.
 create type limit_window as (
@@ -104,19 +135,22 @@ end
 $$;
 
 -- What each window holds. It is one snapshot, so a fold that commits meanwhile is seen whole or not at all.
-create function limit_usage(windows limit_window[]) returns table (id uuid, used numeric, warned numeric[])
+create function limit_usage(windows limit_window[], turns money_turns[] default null)
+returns table (id uuid, used numeric, warned numeric[])
 language sql stable
 begin atomic
     select w.id,
            coalesce(c.committed, folded_in(w))
                + (select coalesce(sum(n.committed), 0) from new_totals n
-                  where n.tenant = w.tenant and counts(w, n.starts, n.principal, n.seller, n.account, n.currency)),
+                  where n.tenant = w.tenant
+                    and n.turn >= coalesce((select t.folded from unnest(turns) t where t.tenant = w.tenant), 0)
+                    and counts(w, n.starts, n.principal, n.seller, n.account, n.currency)),
            coalesce(c.warned, '{}')
-    from unnest(windows) w left join limit_counters c on c.id = w.id;
+    from unnest(windows) w left join lateral (select * from limit_counters c where c.id = w.id offset 0) c on true;
 end;
 
--- Folds up to `total` of a tenant's new totals, and returns how many that was. The caller holds its lock.
-create function fold_totals_of(whose text, total integer) returns integer
+-- Folds up to `total` of a tenant's new totals from one turn on, and returns how many that was. The caller holds its lock.
+create function fold_totals_of(whose text, since bigint, total integer) returns integer
 language plpgsql
 set search_path from current
 set plan_cache_mode = force_generic_plan
@@ -125,7 +159,7 @@ set enable_bitmapscan = off
 set jit = off
 as $$
 declare
-    places tid[] := array(select ctid from new_totals where tenant = whose limit total);
+    places tid[] := array(select ctid from new_totals where tenant = whose and turn >= since limit total);
 begin
     with taken as (delete from new_totals where ctid = any (places) returning *),
     merged as (
@@ -143,12 +177,15 @@ begin
             and counts((c.id, c.tenant, c.principal, c.seller, c.account, c.currency, c.starts, c.ends),
                        n.starts, n.principal, n.seller, n.account, n.currency)
           group by c.id) added
-    where c.id = added.id;
+    where c.id = any (array[added.id]);
+    if cardinality(places) < total then
+        update money_turns set folded = taken where tenant = whose;
+    end if;
     return cardinality(places);
 end
 $$;
 
--- The chore. It passes by a tenant whose lock is taken, since the holder folds when there is need.
+-- The chore. It passes by a tenant whose lock is taken, since the holder folds what limits need.
 create function fold_totals(total integer) returns boolean
 language plpgsql
 set search_path from current
@@ -160,16 +197,12 @@ declare
 begin
     for whose in select distinct tenant from new_totals order by 1 loop
         begin
-            if not exists (select from money_locks where tenant = whose) then
-                insert into money_locks (tenant) values (whose) on conflict do nothing;
-            end if;
+            perform from money_locks where tenant = whose for update nowait;
+            perform take_turn(whose);
         exception when lock_not_available then
             continue;
         end;
-        update money_locks set taken = taken + 1
-        where tenant = (select tenant from money_locks where tenant = whose for update skip locked);
-        continue when not found;
-        total := total - fold_totals_of(whose, total);
+        total := total - fold_totals_of(whose, 0, total);
         delete from limit_counters where tenant = whose and ends < now() - interval '35 days';
         exit when total = 0;
     end loop;
@@ -180,7 +213,7 @@ $$;
 -- Takes the tenants' locks until the commit, and names the decisions whose reservations do not hold.
 -- Each is checked as if all before it in the batch were written, so one may be refused that would fit.
 -- It runs under its caller's settings.
-create function reserve(reservations reservation[]) returns uuid[]
+create function reserve(reservations reservation[], out turns money_turns[], out lost uuid[])
 language plpgsql
 as $$
 declare
@@ -188,18 +221,17 @@ declare
         select distinct on (r.id) (r.id, r.tenant, r.principal, r.seller, r.account, r.currency, r.starts, r.ends)::limit_window
         from unnest(reservations) r);
 begin
-    insert into money_locks as l (tenant) select distinct w.tenant from unnest(windows) w order by 1
-    on conflict (tenant) do update set taken = l.taken + 1;
+    turns := array(select take_turn(t.tenant) from (select distinct w.tenant from unnest(windows) w order by 1) t);
 
-    perform fold_totals_of(t.tenant, 2000) from (select distinct w.tenant from unnest(windows) w) t
-    where exists (select from new_totals n where n.tenant = t.tenant offset 64);
+    perform fold_totals_of(t.tenant, t.folded, 2000) from unnest(turns) t
+    where exists (select from new_totals n where n.tenant = t.tenant and n.turn >= t.folded offset 64);
 
     insert into limit_counters (id, tenant, principal, seller, account, currency, starts, ends, committed)
     select w.*, folded_in(w) from unnest(windows) w
-    where not exists (select from limit_counters c where c.id = w.id);
+    where not exists (select from limit_counters c where c.id = w.id offset 0);
 
-    return array(
-        with usage as materialized (select * from limit_usage(windows))
+    lost := array(
+        with usage as materialized (select * from limit_usage(windows, turns))
         select distinct r.key
         from (select r.*, u.used + sum(r.amount) over so_far as reached,
                      r.cap = any (u.warned) or count(*) filter (where r.warns) over so_far > r.warns::int as is_warned
@@ -210,19 +242,22 @@ end
 $$;
 
 -- Appends the charges of the decisions that were written.
-create function add_charges(charges charge[], reservations reservation[], refused uuid[]) returns void
+create function add_charges(charges charge[], reservations reservation[], turns money_turns[], refused uuid[])
+returns void
 language plpgsql
 set search_path from current
 as $$
 begin
-    insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent)
-    select quarter_of(c.at), c.tenant, c.seller, c.account, c.principal, c.currency, sum(c.committed), sum(c.open), 0
+    insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent, turn)
+    select quarter_of(c.at), c.tenant, c.seller, c.account, c.principal, c.currency, sum(c.committed), sum(c.open), 0,
+           case when sum(c.committed) = 0 then 0
+                else coalesce((select t.taken from unnest(turns) t where t.tenant = c.tenant), 9223372036854775807) end
     from unnest(charges) c where c.key <> all (refused)
     group by 1, 2, 3, 4, 5, 6;
 
     if reservations is not null and exists (select from unnest(reservations) r where r.warns) then
         update limit_counters c set warned = c.warned || r.cap
-        from unnest(reservations) r where r.warns and r.key <> all (refused) and c.id = r.id;
+        from unnest(reservations) r where r.warns and r.key <> all (refused) and c.id = any (array[r.id]);
     end if;
 end
 $$;
@@ -231,8 +266,8 @@ $$;
 create function add_spend(tenant text, seller text, account text, currency text, growth numeric) returns void
 language sql
 begin atomic
-    insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent)
-    select quarter_of(now()), tenant, seller, account, '', currency, 0, 0, growth;
+    insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent, turn)
+    select quarter_of(now()), tenant, seller, account, '', currency, 0, 0, growth, 0;
 end;
 
 -- The totals of these tenants, or of all, from one quarter up to another.

@@ -65,7 +65,7 @@ set enable_mergejoin = off
 set jit = off
 as $$
 begin
-    perform add_charges(charges, null, '{}');
+    perform add_charges(charges, null, null, '{}');
 
     insert into new_totals (starts, tenant, seller, account, principal, currency, committed, open, spent)
     select quarter_of(coalesce(m.checked_at, m.created_at)), s.tenant, s.seller, s.account, '', s.currency, 0, 0, sum(s.amount)

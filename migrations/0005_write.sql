@@ -37,7 +37,7 @@ create function write(
     opened decision[], moved decision[], settled decision[], amended decision[],
     reliances reliance[], line_writes line_write[], used_keys replay_key[], history_rows history_row[], side_effects side_effect[],
     new_names search_names[], events event[], buys buy_write[], charges charge[], reservations reservation[],
-    out now timestamptz, out refused uuid[], out reasons text[]
+    out started timestamptz, out now timestamptz, out refused uuid[], out reasons text[]
 )
 language plpgsql
 set search_path from current
@@ -50,14 +50,16 @@ set jit = off
 set lock_timeout = '1s'
 as $$
 declare
-    started timestamptz := clock_timestamp();
     synchronous text := commit_synchronously();
     known_keys uuid[] := '{}';
     written uuid[];
     lost uuid[];
+    turns money_turns[];
     has_permits boolean;
     has_held_keys boolean;
 begin
+    started := clock_timestamp();
+
     -- Step 1: checks, which write nothing.
 
     -- A decision made by a stale clock must be made again.
@@ -70,7 +72,8 @@ begin
 
     -- The tenants' limits are locked before anything else is, so that a wait for them holds up nobody.
     if reservations is not null then
-        lost := array(select unnest(reserve(reservations)) except select unnest(refused));
+        select r.turns, array(select k from unnest(r.lost) k where k <> all (refused)) into turns, lost
+        from reserve(reservations) r;
         refused := refused || lost;
         reasons := reasons || array_fill('limit'::text, array[cardinality(lost)]);
     end if;
@@ -110,7 +113,7 @@ begin
         perform pg_advisory_xact_lock(hashtextextended(b.media_buy_id, freeze_lock()))
         from unnest(buys) b where b.kind = 'own' and b.is_shared;
         lost := lost || array(
-            select b.key from unnest(buys) b join media_buys m on m.media_buy_id = b.media_buy_id
+            select b.key from unnest(buys) b, lateral (select * from media_buys m where m.media_buy_id = b.media_buy_id offset 0) m
             where b.kind = 'own' and (m.seller = b.seller and m.owner <> b.key
                                       and (m.tenant = b.tenant or b.is_shared and m.endpoint = b.endpoint)) is true);
     end if;
@@ -121,11 +124,11 @@ begin
 
     -- A nonce counts once. A delivery key may come again, but only with the same body.
     if used_keys is not null then
-        known_keys := array(select k.id from unnest(used_keys) u join replay_keys k using (id));
+        known_keys := array(select u.id from unnest(used_keys) u where exists (select from replay_keys k where k.id = u.id offset 0));
         if known_keys <> '{}' then
             select refused || array_agg(clash.key), reasons || array_agg(clash.reason) into refused, reasons
             from (select u.key, case when bool_or(u.body is null) then 'replayed' else 'rebound' end as reason
-                  from unnest(used_keys) u join replay_keys k using (id)
+                  from unnest(used_keys) u, lateral (select k.body from replay_keys k where k.id = u.id offset 0) k
                   where u.body is null or u.body <> k.body
                   group by u.key) clash;
         end if;
@@ -165,9 +168,9 @@ begin
 
             -- A repeat is acknowledged on the strength of the stored row, which after a restart may be
             -- visible here and not yet on the standby. A row lock is logged, so this commit waits for both.
-            perform from operations o, unnest(staged) n
-            where n.key = any (lost) and (o.id, o.tenant) = (n.id, n.tenant)
-            for key share of o;
+            perform from unnest(staged) n,
+                         lateral (select from operations o where (o.id, o.tenant) = (n.id, n.tenant) for key share) o
+            where n.key = any (lost);
         end if;
     end if;
 
@@ -192,7 +195,7 @@ begin
             media_buy_id = d.media_buy_id, document = d.document, continuation = d.continuation,
             young_until = case when d.reason is null then o.young_until end,
             is_waiting_for_thaw = d.is_waiting_for_thaw, reason = d.reason, history = with_decision(o.history, d)
-        from unnest(moved) d where o.key = d.key and d.key <> all (refused);
+        from unnest(moved) d where o.key = any (array[d.key]) and d.key <> all (refused);
     end if;
 
     if settled is not null then
@@ -205,10 +208,10 @@ begin
                         add_facet(d.tenant, d.principal, d.seller, d.tool, d.account, d.state)),
                d.disputed, d.tenant, d.seller, d.tool, d.state, d.media_buy_id, d.document, d.continuation,
                d.result, d.latest, with_decision(o.history, d)
-        from unnest(settled) d left join open_operations o on o.key = d.key
+        from unnest(settled) d left join lateral (select o.history from open_operations o where o.key = d.key offset 0) o on true
         where d.key <> all (refused);
 
-        delete from open_operations o using unnest(settled) d where o.key = d.key and d.key <> all (refused);
+        delete from open_operations o using unnest(settled) d where o.key = any (array[d.key]) and d.key <> all (refused);
 
         insert into settlement_tallies (hour, n, tenant, seller, state)
         select date_trunc('hour', started, 'UTC'), count(*), d.tenant, d.seller, d.state
@@ -220,12 +223,12 @@ begin
         set version = d.version, due_at = d.due_at, disputed = d.disputed, media_buy_id = d.media_buy_id,
             document = d.document, continuation = d.continuation, result = coalesce(d.result, s.result),
             latest = coalesce(d.latest, s.latest)
-        from unnest(amended) d where s.key = d.key and d.key <> all (refused);
+        from unnest(amended) d where s.key = any (array[d.key]) and d.key <> all (refused);
 
         insert into revisits (key, changed_at)
-        select d.key, started from unnest(amended) d, settlements s, chores c
-        where s.key = d.key and c.name = 'operations' and (s.settled_at, s.key) <= (c.at, c.key)
-          and d.key <> all (refused)
+        select d.key, started
+        from unnest(amended) d, lateral (select s.settled_at from settlements s where s.key = d.key offset 0) s, chores c
+        where c.name = 'operations' and (s.settled_at, d.key) <= (c.at, c.key) and d.key <> all (refused)
         on conflict (key) do update set changed_at = excluded.changed_at;
     end if;
 
@@ -250,7 +253,7 @@ begin
 
     if side_effects is not null then
         update operations o set request = e.request from unnest(side_effects) e
-        where o.key = e.key and e.key <> all (refused) and e.request is not null;
+        where o.key = any (array[e.key]) and e.key <> all (refused) and e.request is not null;
 
         insert into backoffs as b (account, until)
         select e.account, max(e.backoff_until) from unnest(side_effects) e
@@ -273,7 +276,7 @@ begin
     end if;
 
     if charges is not null then
-        perform add_charges(charges, reservations, refused);
+        perform add_charges(charges, reservations, turns, refused);
     end if;
 
     now := clock_timestamp();

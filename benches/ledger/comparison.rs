@@ -24,12 +24,15 @@ pub async fn run(bench: &Bench) -> Result<()> {
 
     if bench.runs(Scenario::Lifecycles) {
         let dbos = when(wants_peer("DBOS Transact"), peers::dbos(bench)).await?;
-        let together =
-            ours(bench, LIFECYCLES, async |on, name| lifecycles::measure(on, name, Staging::Together).await)
-                .await?;
+        let together = ours(bench, LIFECYCLES, async |on, name| {
+            lifecycles::measure(on, &on.library()?, name, Staging::Together).await
+        })
+        .await?;
         let name = "Ledger, `stage` and `begin` apart";
-        let apart =
-            ours(bench, name, async |on, name| lifecycles::measure(on, name, Staging::Apart).await).await?;
+        let apart = ours(bench, name, async |on, name| {
+            lifecycles::measure(on, &on.library()?, name, Staging::Apart).await
+        })
+        .await?;
         let name = "Ledger, under one shared limit";
         let in_turns = bench.deploy(Setup::default(), async |on| lifecycles::measure_limited(on, name).await);
         let (limited, unlimited) = when(bench.wants(name), in_turns).await?.unzip();

@@ -173,7 +173,14 @@ impl Deployment<'_> {
         self.library_under(Vec::new())
     }
 
-    /// The same, with limits on its tenant.
+    /// The same, under the limit that the binary is configured with.
+    pub fn limited_library(&self) -> Result<Library> {
+        let mut limit = Limit::new(CURRENCY.parse()?);
+        limit.per_day = Some(PER_DAY.into());
+        self.library_under(vec![limit])
+    }
+
+    /// The same, with these limits on its tenant.
     pub fn library_under(&self, limits: Vec<Limit>) -> Result<Library> {
         let mut seller = Seller::new(SELLER, self.endpoint().0.parse()?).with_token(self.sandbox.token());
         seller.endpoint.transport = self.setup.transport;
@@ -346,7 +353,7 @@ impl Deployment<'_> {
     /// Fails unless every operation of the batch is in `state` and undisputed.
     pub async fn check_state(&self, batch: &Batch, state: State) -> Result<()> {
         let query = format!(
-            "select count(*) from @.operations o join @.states s using (key)
+            "select count(*) from @.operations o, lateral (select * from @.states s where s.key = o.key limit 1) s
              where {} and s.state = '{state}' and not s.disputed",
             batch.in_column("o.id"),
             state = state.as_str(),

@@ -30,7 +30,7 @@ const POLL_SECONDS: usize = 60 * 60 + 30;
 async fn rate(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
     match name {
         CALLBACKS => callbacks::measure(deployment, name, deployment.bench.args.clients).await,
-        LIFECYCLES => lifecycles::measure(deployment, name, Staging::Together).await,
+        LIFECYCLES => lifecycles::measure(deployment, &deployment.library()?, name, Staging::Together).await,
         _ => buys::measure(deployment, name).await,
     }
 }

@@ -84,10 +84,15 @@ pub async fn round(
     Ok(round)
 }
 
-pub async fn measure(deployment: &Deployment<'_>, name: &str, staging: Staging) -> Result<Figure> {
-    let (bench, library) = (deployment.bench, deployment.library()?);
+pub async fn measure(
+    deployment: &Deployment<'_>,
+    library: &Library,
+    name: &str,
+    staging: Staging,
+) -> Result<Figure> {
+    let bench = deployment.bench;
     let load = (bench.args.clients, staging);
-    let rounds = bench.measure(name, async |count| round(deployment, &library, load, count).await);
+    let rounds = bench.measure(name, async |count| round(deployment, library, load, count).await);
     library.with_worker(deployment.tally.clone(), rounds).await
 }
 

@@ -20,9 +20,7 @@ const ADDED_MILLIS: f64 = 2.0;
 
 pub async fn run(bench: &Bench) -> Result<()> {
     let mut targets = Targets::default();
-    let usual =
-        ours(bench, "Undisturbed", async |on, name| lifecycles::measure(on, name, Staging::Together).await)
-            .await?;
+    let usual = ours(bench, "Undisturbed", async |on, name| measure(on, name).await).await?;
 
     let distant = when(bench.wants("Added latency"), distant(bench)).await?;
     report::figures("Lifecycles with added latency", usual.iter().chain(distant.iter().flatten()));
@@ -51,9 +49,13 @@ pub async fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+async fn measure(deployment: &Deployment<'_>, name: &str) -> Result<Figure> {
+    lifecycles::measure(deployment, &deployment.limited_library()?, name, Staging::Together).await
+}
+
 /// Runs round after round for some periods, each a tenth of `--minutes`. Prints them all, and returns the last.
 async fn sustain(deployment: &Deployment<'_>, title: &str, periods: usize) -> Result<Option<Figure>> {
-    let (bench, library) = (deployment.bench, deployment.library()?);
+    let (bench, library) = (deployment.bench, deployment.limited_library()?);
     let (period, load) = (bench.args.minutes * 6.0, (bench.args.clients, Staging::Together));
     let mut round = async |count| lifecycles::round(deployment, &library, load, count).await;
     let (mut figures, mut checkpoints, mut disk) = (Vec::new(), HashSet::new(), 0);
@@ -101,13 +103,13 @@ async fn distant(bench: &Bench) -> Result<Vec<Figure>> {
     let probe = connect(&url).await?;
     let round_trip =
         async || anyhow::Ok(quantile(repeat(51, async || Ok(probe.batch_execute("").await?)).await?, 0.5));
-    let measure = async |name: String| {
+    let through = async |name: String| {
         let setup = Setup { database_url: Some(url.clone()), ..Setup::default() };
-        bench.deploy(setup, async |on| lifecycles::measure(on, &name, Staging::Together).await).await
+        bench.deploy(setup, async |on| measure(on, &name).await).await
     };
 
     let (near, mut added) = (round_trip().await?, 0.0);
-    let undelayed = measure("Through the proxy, with no delay".into()).await?;
+    let undelayed = through("Through the proxy, with no delay".into()).await?;
     // Timers round up to a millisecond, so the setting is the least that is measured to add enough.
     for micros in (100..=1000).step_by(100) {
         proxy.set_latency(Duration::from_micros(micros));
@@ -116,5 +118,5 @@ async fn distant(bench: &Bench) -> Result<Vec<Figure>> {
             break;
         }
     }
-    Ok(vec![undelayed, measure(format!("With {} ms added to a round trip", number(added))).await?])
+    Ok(vec![undelayed, through(format!("With {} ms added to a round trip", number(added))).await?])
 }

@@ -18,10 +18,12 @@ use crate::support::{
 const MAX_MEGABYTES: u64 = 512;
 const PLACE: &str = "\"§\"";
 
-fn peak_megabytes(process: &Process) -> u64 {
+fn assert_within_its_memory(process: &Process) {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
     let kibibytes = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
-    kibibytes.parse::<u64>().unwrap() * 1024 / 1_000_000
+    let peak = kibibytes.parse::<u64>().unwrap() * 1024 / 1_000_000;
+    println!("peak: {peak} MB");
+    assert!(peak < MAX_MEGABYTES, "it took {peak} MB");
 }
 
 /// An operation's body, with a list of `count` copies of `item` where the request has a `"§"`.
@@ -115,9 +117,7 @@ async fn large_requests_and_replies_at_once_stay_within_the_budget_and_small_buy
     let sql = "select count(*) from @.states where state = 'completed'";
     eventually("the large replies", async || (deployment.sql(sql).await == "9").then_some(())).await;
 
-    let peak = peak_megabytes(&serve);
-    println!("peak: {peak} MB");
-    assert!(peak < MAX_MEGABYTES, "it took {peak} MB");
+    assert_within_its_memory(&serve);
     assert_eq!(seller.total_purchases(), 7);
 }
 
@@ -141,8 +141,6 @@ async fn large_requests_that_are_read_again_for_a_readback_or_a_repeat_stay_with
     let sql = "select count(*) from @.states where state = 'completed'";
     eventually("the readbacks", async || (deployment.sql(sql).await == "4").then_some(())).await;
 
-    let peak = peak_megabytes(&serve);
-    println!("peak: {peak} MB");
-    assert!(peak < MAX_MEGABYTES, "it took {peak} MB");
+    assert_within_its_memory(&serve);
     assert_eq!(seller.total_purchases(), 4);
 }

@@ -57,6 +57,28 @@ async fn a_limit_counts_what_was_staged_before_it_and_by_replicas_that_lack_it()
 }
 
 #[tokio::test]
+async fn a_charge_that_commits_late_counts_however_much_has_been_folded_meanwhile() {
+    let world = limited(Setup::default().without_worker(), daily(1000)).await;
+    let directory = Directory::new(principals(), vec![(Tenants::All, world.seller.clone())]).unwrap();
+    let unlimited = Ledger::new(world.options.clone(), Arc::new(directory)).unwrap();
+    let (mut client, connection) = tokio_postgres::connect(&door().url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    world.ledger.stage(&world.buyer, "first", order("first", 1)).await.unwrap();
+
+    let transaction = client.transaction().await.unwrap();
+    unlimited.stage_in(&transaction, &world.buyer, "late", order("late", 800)).await.unwrap();
+    for id in (1..150).map(|number| format!("small-{number}")) {
+        world.ledger.stage(&world.buyer, &id, order(&id, 1)).await.unwrap();
+    }
+    assert_eq!(world.sql("select folded > 100 from @.money_turns").await, "t");
+    transaction.commit().await.unwrap();
+
+    assert_eq!(refused(&world, "more", order("more", 51)).await.used, usd(950));
+    world.ledger.stage(&world.buyer, "more", order("more", 50)).await.unwrap();
+    assert_eq!(used(&world).await, usd(1000));
+}
+
+#[tokio::test]
 async fn a_hosts_transaction_reserves_with_its_own_commit() {
     let world = limited(Setup::default().without_worker(), daily(1000)).await;
     let (mut client, connection) = tokio_postgres::connect(&door().url, tokio_postgres::NoTls).await.unwrap();
