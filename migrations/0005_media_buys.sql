@@ -110,8 +110,8 @@ begin
 end
 $$;
 
--- Every tenant's rows for some of a seller's ids.
-create function read_media_buys(of_seller text, ids text[]) returns setof media_buys
+-- Every tenant's rows for some ids at some sellers.
+create function read_media_buys(sellers text[], ids text[]) returns setof media_buys
 language plpgsql stable
 set search_path from current
 set plan_cache_mode = force_generic_plan
@@ -120,7 +120,7 @@ set enable_bitmapscan = off
 set jit = off
 as $$
 begin
-    return query select m.* from media_buys m where m.media_buy_id = any (ids) and (m.seller = of_seller) is true;
+    return query select m.* from media_buys m where m.media_buy_id = any (ids) and (m.seller = any (sellers)) is true;
 end
 $$;
 

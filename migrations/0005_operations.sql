@@ -1,5 +1,9 @@
 -- An operation has a row in `operations` for good, and one in either `open_operations` or `settlements`.
 -- The notes at the top of 0001_tables.sql and 0002_operations.sql apply here too.
+--
+-- A queue is nearly empty most of the time, and a plan made then would join it by walking its whole index, for as
+-- long as a burst lasts. So a function looks rows up in a subquery of their own, with `offset 0` or `limit 1`.
+-- Where an update or delete must join, it writes `= any (array[…])`, which an index serves but no walk can.
 
 -- Format 1's rows are set aside. `migrate` converts them in batches, and then drops these two tables.
 drop function write, read, claim_due, list, search, overview, facets;
@@ -85,7 +89,8 @@ create table open_operations (
 
 create index open_operations_young on open_operations (young_until) where young_until is not null;
 create index open_operations_due on open_operations (tenant, seller, queued_at) where queued_at is not null;
-create index open_operations_stops on open_operations (queued_at) where is_stop and queued_at is not null;
+-- The expression keeps the search for due stops from walking the index above.
+create index open_operations_stops on open_operations (coalesce(queued_at, 'infinity')) where is_stop;
 create index open_operations_by_facet on open_operations (tenant, seller, listed_as, tool, principal, account, key)
     where listed_as is not null;
 create index open_operations_by_media_buy on open_operations (media_buy_id) where media_buy_id is not null;
@@ -178,6 +183,7 @@ return left(json_build_object('tenant', o.tenant, 'id', o.id, 'principal', o.pri
 create function binding_of(operation uuid) returns text
 language plpgsql stable
 set search_path from current
+set enable_seqscan = off
 as $$
 begin
     return (select whole_binding(o) from operations o where o.key = operation);
@@ -185,8 +191,11 @@ end
 $$;
 
 -- Reads the operations that exist among a batch, each asked for by its key or else by its tenant and id.
--- Payloads that together pass `max_bytes` are left out, and `withheld` gives their size.
-create function read_operations(keys uuid[], tenants text[], ids text[], with_requests boolean[], max_bytes integer)
+-- One that is still at its known version is left out. So are payloads that together pass `max_bytes`, and
+-- `withheld` gives their size.
+create function read_operations(
+    keys uuid[], tenants text[], ids text[], with_requests boolean[], known_versions integer[], max_bytes integer
+)
 returns table (
     now timestamptz, key uuid, tenant text, id text, with_request boolean, binding text, secrets bytea,
     request_secrets bytea, request bytea, version integer, state text, due_at timestamptz, document text,
@@ -208,14 +217,14 @@ begin
     end if;
     return query
     select clock_timestamp(), o.key, o.tenant collate "default", o.id collate "default", w.with_request,
-           whole_binding(o) collate "default", o.secrets, o.request_secrets,
+           o.whole_binding collate "default", o.secrets, o.request_secrets,
            case when w.with_request and p.withheld is null then o.request end,
            s.version, s.state collate "default", s.due_at, s.document, s.continuation,
            case when p.withheld is null then s.result end, case when p.withheld is null then s.latest end,
            case when w.with_request then refusals_of(o.key) end, p.withheld
-    from (select unnest(keys) as key, unnest(with_requests) as with_request) w,
-    lateral (select * from states s where s.key = w.key limit 1) s
-    join operations o on o.key = s.key,
+    from (select unnest(keys) as key, unnest(with_requests) as with_request, unnest(known_versions) as version) w,
+    lateral (select * from states s where s.key = w.key and s.version > w.version limit 1) s,
+    lateral (select o.*, whole_binding(o) from operations o where o.key = s.key offset 0) o,
     lateral (select case when size > max_bytes then size end as withheld
              from (select coalesce(case when w.with_request then octet_length(o.request) end, 0)
                           + coalesce(octet_length(s.result), 0) + coalesce(octet_length(s.latest), 0) as size) z) p;
@@ -224,8 +233,10 @@ $$;
 
 -- Claims due operations for `lease`, sharing `total` evenly among sellers. A seller gets at most
 -- `share`, less what the worker already has in hand for it, so a slow seller delays no other.
+--
+-- Unless it `sweeps`, it passes over youths that ended long ago, which are nearly all dead index entries.
 create function claim_operations(
-    lease interval, total integer, share integer, known_states text[],
+    lease interval, total integer, share integer, known_states text[], sweeps boolean,
     busy_tenants text[], busy_sellers text[], busy_counts integer[]
 )
 returns table (key uuid, tenant text, seller text)
@@ -239,15 +250,16 @@ set enable_bitmapscan = off
 set jit = off
 as $$
 declare
-    places tid[] := array(select o.ctid from open_operations o where o.young_until <= now()
+    horizon timestamptz := case when sweeps then '-infinity' else now() - interval '1 second' end;
+    places tid[] := array(select o.ctid from open_operations o where o.young_until between horizon and now()
                           order by o.young_until limit 2000 for no key update skip locked);
 begin
     update open_operations set young_until = null where ctid = any (places);
 
     -- Stops go first, and whatever their seller's share.
     places := array(select o.ctid from open_operations o
-                    where o.is_stop and o.queued_at <= now() and o.state = any (known_states)
-                    order by o.queued_at limit total for no key update skip locked);
+                    where o.is_stop and coalesce(o.queued_at, 'infinity') <= now() and o.state = any (known_states)
+                    order by coalesce(o.queued_at, 'infinity') limit total for no key update skip locked);
     if places <> '{}' then
         return query
         update open_operations o set due_at = now() + lease, young_until = null where o.ctid = any (places)
@@ -290,11 +302,11 @@ begin
         where d.place <= share order by d.place limit total),
     unsettled as (
         update open_operations o set due_at = now() + lease, young_until = null
-        from chosen c where o.key = c.key and not c.is_settled
+        from chosen c where o.key = any (array[c.key]) and not c.is_settled
         returning o.key, o.tenant, o.seller),
     settled as (
         update settlements s set due_at = now() + lease
-        from chosen c where s.key = c.key and c.is_settled
+        from chosen c where s.key = any (array[c.key]) and c.is_settled
         returning s.key, s.tenant, s.seller)
     select c.key, c.tenant collate "default", c.seller collate "default"
     from (table unsettled union all table settled) c;

@@ -39,15 +39,17 @@ begin
     where w.version = 0 and w.document is not null and w.key <> all (refused);
 
     update lines l set version = l.version + 1, document = w.document from unnest(writes) w
-    where l.id = w.line and w.version > 0 and w.document is not null and w.key <> all (refused);
+    where l.id = any (array[w.line]) and w.version > 0 and w.document is not null and w.key <> all (refused);
 
     insert into line_blockers (line, place, key)
     select w.line, w.place, w.key from unnest(writes) w where w.blocks and w.key <> all (refused);
 
     delete from line_blockers b using unnest(writes) w
-    where (b.line, b.place, b.key) = (w.line, w.place, w.key) and not w.blocks and w.key <> all (refused);
+    where b.line = any (array[w.line]) and b.place = any (array[w.place]) and (b.key = w.key) is true
+      and not w.blocks and w.key <> all (refused);
 
-    -- The next in line is woken. If its row is locked, it is deciding just now, and will see that the line has moved.
+    -- The first in line is woken: its turn has come, or a stop has superseded it.
+    -- If its row is locked, it is deciding just now, and will see that the line has moved.
     if found then
         update open_operations set due_at = now() where ctid = any (array(
             select o.ctid from unnest(writes) w,
@@ -148,11 +150,13 @@ begin atomic
       and case when m.tenant = of_tenant then o.id <> of_id else m.endpoint = shared_endpoint end;
 end;
 
--- Everything that a decision for operation `of_id` may rely on, as JSON.
-create function around(
-    of_id text, of_tenant text, of_seller text, of_account uuid, held_key text,
-    of_lines uuid[], of_place bigint, buys text[], shared_endpoint uuid
-) returns text
+-- An operation whose surroundings are wanted. `lines` are those that it is in, and `buys` those whose owners matter.
+create type center as (
+    id text, tenant text, seller text, account uuid, held_key text, lines uuid[], place bigint, buys text[],
+    shared_endpoint uuid);
+
+-- Everything that a decision may rely on, as JSON, for each operation in turn.
+create function around(centers center[]) returns setof text
 language plpgsql stable
 set search_path from current
 set plan_cache_mode = force_generic_plan
@@ -162,26 +166,32 @@ set enable_mergejoin = off
 set enable_bitmapscan = off
 set jit = off
 as $$
+declare
+    is_restored boolean := is_from_dump();
+    has_freezes boolean := exists (select from freezes);
 begin
-    return json_build_object(
+    return query
+    select json_build_object(
         'holders', array(
             select json_build_object(
                 'key', o.key, 'id', o.id, 'place', o.key_place, 'version', s.version, 'document', s.document,
                 'is_canceled', exists (select from media_buys m where m.media_buy_id = s.media_buy_id
                                        and ((m.owner, m.status) = (o.key, 'canceled')) is true))
             from operations o, lateral (select * from states s where s.key = o.key limit 1) s
-            where o.folded_key = held_key and ((o.tenant, o.seller) = (of_tenant, of_seller)) is true
-              and o.key_place is not null and o.id <> of_id),
+            where o.folded_key = c.held_key and ((o.tenant, o.seller) = (c.tenant, c.seller)) is true
+              and o.key_place is not null and o.id <> c.id),
         'lines', array(
             select json_build_object(
                 'version', coalesce(l.version, 0), 'document', coalesce(l.document, '{}'),
                 'ahead', (select (select o.id from operations o where o.key = b.key) from line_blockers b
-                          where b.line = w.id and b.place < coalesce(of_place, 9223372036854775807)
+                          where b.line = w.id and b.place < coalesce(c.place, 9223372036854775807)
                           order by b.place desc limit 1))
-            from unnest(of_lines) with ordinality w (id, n) left join lines l on l.id = w.id order by w.n),
+            from unnest(c.lines) with ordinality w (id, n)
+            left join lateral (select * from lines l where l.id = w.id offset 0) l on true order by w.n),
         'owned', array(select json_build_array(media_buy_id, owner_id)
-                       from other_owners(of_id, of_tenant, of_seller, buys, shared_endpoint)),
-        'is_frozen', is_frozen(of_tenant, of_seller) or is_from_dump(),
-        'backoff_until', (select b.until from backoffs b where b.account = of_account))::text;
+                       from other_owners(c.id, c.tenant, c.seller, c.buys, c.shared_endpoint)),
+        'is_frozen', is_restored or has_freezes and is_frozen(c.tenant, c.seller),
+        'backoff_until', (select b.until from backoffs b where b.account = c.account))::text
+    from unnest(centers) with ordinality c order by c.ordinality;
 end
 $$;

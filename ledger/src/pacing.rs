@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A scan that takes no longer than this earns no rest.
-const FREE: Duration = Duration::from_millis(100);
-const REST_PER_WORK: u32 = 20;
-
 /// When one kind of scan may run again.
 pub struct Pacing {
+    /// A scan that takes no longer than this earns no rest.
+    free: Duration,
+    rest_per_work: u32,
     longest_rest: Duration,
     previous: Duration,
     until: Instant,
@@ -21,14 +20,20 @@ pub struct Pacing {
 impl Pacing {
     /// `longest_rest` is how late the scan may be at worst.
     pub fn new(longest_rest: Duration) -> Self {
-        Self { longest_rest, previous: Duration::ZERO, until: Instant::now() }
+        let free = Duration::from_millis(100);
+        Self { free, rest_per_work: 20, longest_rest, previous: Duration::ZERO, until: Instant::now() }
+    }
+
+    /// For a scan from the head of a queue that only finds what a quicker one has passed over. It rests sooner.
+    pub(crate) fn of_sweeps() -> Self {
+        Self { free: Duration::from_millis(20), rest_per_work: 80, ..Self::new(Duration::from_secs(30)) }
     }
 
     /// Notes a scan that began at `started` and has just ended. One slow scan is taken for bad luck.
     pub fn note(&mut self, started: Instant) {
         let now = Instant::now();
         let took = (now - started).min(std::mem::replace(&mut self.previous, now - started));
-        self.until = now + (took.saturating_sub(FREE) * REST_PER_WORK).min(self.longest_rest);
+        self.until = now + (took.saturating_sub(self.free) * self.rest_per_work).min(self.longest_rest);
     }
 
     /// What is left of the rest.

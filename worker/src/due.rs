@@ -99,7 +99,7 @@ pub(crate) async fn run(ledger: &Ledger, shutdown: &CancellationToken) {
                 () = shutdown.cancelled() => {}
             }
         }
-        tokio::time::sleep(PACE).await;
+        tokio::time::sleep_until(started + PACE).await;
     }
     tasks.close();
     tasks.wait().await;

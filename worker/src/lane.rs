@@ -27,7 +27,7 @@ const SINK_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a batch may go on after shutdown before the rest of it is given back.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// It ends when nothing is due and nothing is in flight.
+/// It ends when nothing is in flight and it has twice found nothing due.
 pub(crate) struct Lane {
     pub(crate) ledger: Ledger,
     pub(crate) queue: QueueName,
@@ -67,14 +67,16 @@ impl Lane {
                 }
                 // Events that are due but locked must not be looked for in a tight loop.
                 Ok(_) if misses.is_none() => return sleep(LONGEST_PACE).await,
-                Ok(_) if flights.is_empty() => return,
+                // A new lane would begin by stepping over every event that has been acknowledged since the last vacuum.
+                Ok(_) if flights.is_empty() && misses > Some(0) => return,
                 Ok(_) => {
                     // Wake-ups come for every tenant, so a lane that only waits for its sink heeds them less and less.
                     misses = misses.map(|misses: u32| (misses + 1).min(8));
                     next_claim = Instant::now() + LONGEST_PACE * misses.unwrap_or(1);
                     tokio::select! {
                         () = wake.wait() => {}
-                        flight = flights.join_next_with_id() => landed = flight,
+                        Some(flight) = flights.join_next_with_id() => landed = Some(flight),
+                        () = self.shutdown.cancelled() => {}
                     }
                 }
                 Err(error) => {

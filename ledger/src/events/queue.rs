@@ -20,7 +20,6 @@ const MAX_OPENED_BYTES: usize = 4 << 20;
 const LOOKBACK: Duration = Duration::from_millis(100);
 /// How often a queue looks from its very start, for an event that was later than that or was given back.
 const SWEEP: Duration = Duration::from_millis(500);
-const LATEST_SWEEP: Duration = Duration::from_secs(30);
 
 /// One tenant's events in one stream, for a consumer that claims many times a second.
 ///
@@ -120,7 +119,7 @@ impl Events<'_> {
     /// A queue to claim from again and again.
     #[doc(hidden)]
     pub fn queue(self, name: QueueName) -> EventQueue {
-        let (swept, sweeps) = (Instant::now(), Pacing::new(LATEST_SWEEP));
+        let (swept, sweeps) = (Instant::now(), Pacing::of_sweeps());
         EventQueue {
             ledger: self.ledger.clone(),
             name,

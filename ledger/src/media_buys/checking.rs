@@ -168,7 +168,7 @@ impl Plumbing<'_> {
             Checked { spend_growth: row.watch.take_spend_growth(currency), row, events }
         };
         let checks: Vec<_> = rows.into_iter().map(check).collect();
-        let recorded = self.ledger.store.record_watches(&checks, now + poll_interval).await?;
+        let recorded = self.ledger.store.record_watches(&checks, Some(now + poll_interval)).await?;
         let is_recorded = |check: &&Checked| recorded.iter().any(|id| **id == *check.row.media_buy_id);
         for event in checks.iter().filter(is_recorded).flat_map(|check| &check.events) {
             self.ledger.metrics.event(event.kind.trim_start_matches("adcp."));

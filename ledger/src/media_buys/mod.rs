@@ -3,6 +3,7 @@
 
 pub(crate) mod asking;
 mod checking;
+mod known;
 mod writes;
 
 use jiff::Timestamp;
@@ -196,7 +197,7 @@ impl Ledger {
 
     /// One of the caller's tenant's media buys, with its writes.
     pub async fn media_buy(&self, caller: &Caller, seller: &str, id: &str) -> Result<MediaBuy, Error> {
-        let rows = self.store.media_buy_rows(seller, &[id]).await?;
+        let rows = self.store.media_buy(seller, id).await?;
         let row = rows.iter().find(|row| row.binding.tenant == caller.tenant).ok_or(Error::NotFound)?;
         let mut buy = MediaBuy::of(row);
         self.add_writes(caller, &mut buy).await?;

@@ -225,8 +225,8 @@ impl Ledger {
         }
         if !events.is_empty() {
             self.store.notifier.notify(Topic::Events);
-            self.store.waiters.tell(snapshot);
         }
+        self.store.waiters.tell(snapshot);
         if has_work {
             self.store.notifier.notify(Topic::Work);
         }
@@ -238,7 +238,7 @@ fn relies_on_others(snapshot: &Snapshot, input: &Input) -> bool {
     let is_in_a_line = !snapshot.binding.lines().is_empty();
     match input {
         Input::Renew { .. } => false,
-        Input::Stage(Staging { grounds, .. }) => is_in_a_line || *grounds != Grounds::Free,
+        Input::Stage(Staging { grounds: Grounds::After(_) | Grounds::Booked, .. }) => true,
         Input::Begin(_) | Input::Acted(Action::Release { .. } | Action::Approve) => {
             is_in_a_line || snapshot.op.key_place.number > 0
         }

@@ -136,7 +136,7 @@ impl Ledger {
             Some(buy) => self.known_buy(&binding.tenant, how.seller, buy).await?,
             None => None,
         };
-        let budget = buy.map_or_else(Budget::default, |buy| buy.facts().budget);
+        let budget = buy.map_or_else(Budget::default, |buy| buy.facts.budget);
         Ok(Commitment::of(binding.tool()?, snapshot.op.intent, request, &budget, how.seller.currency))
     }
 

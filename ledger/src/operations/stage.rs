@@ -228,8 +228,8 @@ impl Ledger {
             id,
             seller: &peer.seller,
             accounts,
-            buys_account: buy.as_ref().and_then(|buy| buy.binding.account().cloned()),
-            packages: buy.map(|buy| buy.facts().budget.packages.into_keys().collect()),
+            buys_account: buy.as_ref().and_then(|buy| buy.account.clone()),
+            packages: buy.map(|buy| buy.facts.budget.packages.into_keys().collect()),
             public_url: self.public_url(),
             now: self.store.db.time_within(within).await?.now,
         };

@@ -18,11 +18,11 @@ use crate::{
         line::Place,
         machine::{Action, Input, Intent, Reason, Stop, WantedStop},
         new_operation::NewOperation,
-        parties::{Caller, Role, Seller},
+        parties::{Caller, Role},
         snapshot::Snapshot,
     },
     sellers::gate::{Call, Visit},
-    store::{Find, media_buys::BuyRow},
+    store::Find,
 };
 
 /// The tools that can stop a buy, the newer first.
@@ -45,7 +45,7 @@ impl Ledger {
         patience: Duration,
     ) -> Result<OperationView, Error> {
         caller.require(Role::Buyer)?;
-        let rows = self.store.media_buy_rows(seller, &[id]).await?;
+        let rows = self.store.media_buy(seller, id).await?;
         let (binding, buy) = match rows.into_iter().find(|row| row.binding.tenant == caller.tenant) {
             Some(row) => (Arc::new(row.binding), row.media_buy_id),
             None => {
@@ -77,7 +77,7 @@ impl Ledger {
         let (Some(wanted), binding) = (snapshot.op.wanted_stop, &snapshot.binding) else { return Ok(()) };
         let caller = Caller::new(&binding.principal, &binding.tenant, Role::Buyer);
         let others: Vec<_> = snapshot.op.claimed_buys.iter().map(MediaBuyId::as_str).collect();
-        let others = self.store.media_buy_rows(&binding.seller, &others).await?;
+        let others = self.store.media_buy_owners(&binding.seller, &others).await?;
         let others = others.iter().filter(|row| row.owner == snapshot.key).map(|row| &row.media_buy_id);
         let mut ids = Vec::new();
         for buy in snapshot.media_buy_id().into_iter().chain(others) {
@@ -134,7 +134,7 @@ impl Ledger {
         // Where the revision is optional, leaving it out is the one way never to be refused for it.
         if tool == TOOLS[0] {
             let known = self.known_buy(&caller.tenant, &peer.seller, buy).await?;
-            request["revision"] = known.and_then(|row| row.facts().revision).unwrap_or(1).into();
+            request["revision"] = known.and_then(|buy| buy.facts.revision).unwrap_or(1).into();
         }
         let mut new = NewOperation::new(&about.seller, about.natural_key.as_str(), request);
         new.tool = Some(tool.into());
@@ -143,21 +143,5 @@ impl Ledger {
         op.intent = Intent::Stop { stop: wanted.stop, is_ledgers: true };
         op.place = wanted.place.map(|number| Place { number, blocks: true });
         Ok(draft)
-    }
-
-    /// A tenant's record of a buy, if it has one. Another tenant's buy at an entry that they share does not exist for it.
-    pub(super) async fn known_buy(
-        &self,
-        tenant: &str,
-        seller: &Seller,
-        id: &str,
-    ) -> Result<Option<BuyRow>, Error> {
-        let rows = self.store.media_buy_rows(&seller.id, &[id]).await?;
-        let (mut own, others): (Vec<_>, Vec<_>) =
-            rows.into_iter().partition(|row| row.binding.tenant == tenant);
-        match own.pop() {
-            None if others.iter().any(|row| seller.shares_books_with(row.endpoint)) => Err(Error::NotFound),
-            own => Ok(own),
-        }
     }
 }

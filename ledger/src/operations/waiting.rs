@@ -1,6 +1,6 @@
 //! Fetching an operation, and waiting for it.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use tokio::time::Instant;
 
@@ -12,9 +12,11 @@ use crate::{
     store::{Find, waiters::Waiter},
 };
 
-/// A change made in this process is heard at once. One made elsewhere is found by rereading at these waits.
-const FIRST_REREAD: Duration = Duration::from_millis(20);
-const LONGEST_REREAD: Duration = Duration::from_millis(250);
+/// A change made in this process is heard at once. One made elsewhere is found by rereading, at waits that double.
+const FIRST_REREAD: Duration = Duration::from_millis(32);
+/// A seller that has just taken a task may call back at once, to another process.
+const REREAD_AFTER_A_REPLY: Duration = Duration::from_millis(2);
+const LONGEST_REREAD: Duration = Duration::from_millis(256);
 
 impl Ledger {
     /// One operation, with its redacted request.
@@ -45,15 +47,25 @@ impl Ledger {
     pub(crate) async fn wait_on(&self, mut waiter: Waiter, snapshot: &mut Snapshot, patience: Duration) {
         let (started, mut gap) = (Instant::now(), FIRST_REREAD);
         while !snapshot.op.needs_attention() && started.elapsed() < patience {
-            let nap = gap.min(patience.saturating_sub(started.elapsed()));
+            let nap = to_the_beat(gap).min(patience.saturating_sub(started.elapsed()));
             let newer = match tokio::time::timeout(nap, waiter.news.changed()).await {
                 Ok(_) => waiter.news.borrow_and_update().clone(),
-                Err(_) => self.store.load(Find::Key(snapshot.key), false).await.ok(),
+                Err(_) => self.store.load_newer(snapshot).await.ok().flatten(),
             };
+            gap = (gap * 2).min(LONGEST_REREAD);
             if let Some(newer) = newer.filter(|newer| newer.version > snapshot.version) {
+                if newer.op.lease().is_none() && snapshot.op.lease().is_some() {
+                    gap = REREAD_AFTER_A_REPLY;
+                }
                 *snapshot = newer;
             }
-            gap = (gap * 2).min(LONGEST_REREAD);
         }
     }
+}
+
+/// About `gap`, but ending on a beat that all waiters keep, so that their rereads share a round trip.
+fn to_the_beat(gap: Duration) -> Duration {
+    static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let past_the_beat = (FIRST_BEAT.elapsed() + gap / 2).as_micros() % gap.as_micros();
+    gap * 3 / 2 - Duration::from_micros(past_the_beat as u64)
 }

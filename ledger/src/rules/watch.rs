@@ -37,6 +37,9 @@ pub enum Totals {
 pub(crate) struct Watch {
     #[serde(flatten)]
     pub(crate) facts: Facts,
+    /// The same after the changes that have been folded since. The next check publishes the difference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    folded: Option<Box<Facts>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) spend: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -162,9 +165,16 @@ impl Watch {
 
     /// The facts, with what completed writes have said since.
     pub(crate) fn facts_after(&self, changes: &[Facts]) -> Facts {
-        let mut facts = self.facts.clone();
+        let mut facts = self.folded.as_deref().unwrap_or(&self.facts).clone();
         changes.iter().for_each(|change| facts.update(change.clone()));
         facts
+    }
+
+    /// Takes in changes without a check, so that they need not be kept.
+    pub(crate) fn fold(&mut self, changes: &[Facts]) {
+        let (facts, ordered) = (self.facts_after(changes), self.ordered_after(changes));
+        self.ordered = ordered.filter(|it| Some(*it) != facts.budget.total);
+        self.folded = Some(facts.into());
     }
 
     /// The total budget as the ledger's own writes left it, whatever the seller has shown since.
@@ -184,7 +194,7 @@ impl Watch {
     /// Takes in one check.
     pub(crate) fn learn(&mut self, check: &Check<'_>) -> Learned {
         let before = self.clone();
-        self.facts = self.facts_after(check.changes);
+        (self.facts, self.folded) = (self.facts_after(check.changes), None);
         self.last_error = check.error.map(Into::into);
         let report = if let Delivery::Shown(report) = check.delivery { Some(report) } else { None };
         match check.listed {
@@ -305,6 +315,29 @@ mod tests {
 
     fn list(watch: &mut Watch, buy: Value) -> Vec<BuyEvent> {
         watch.learn(&Check { listed: Some(&Facts::of_listing(&buy)), ..check(0) }).events
+    }
+
+    #[test]
+    fn folding_changes_alters_neither_what_is_known_nor_what_the_next_check_publishes() {
+        let change = |request: Value| Facts::of_write(Some(&request), &Value::Null);
+        let budget =
+            |n| change(json!({"media_buy_id": "mb", "packages": [{"package_id": "p", "budget": n}]}));
+        let pause = change(json!({"media_buy_id": "mb", "paused": true}));
+        let listing = |n| json!({"status": "active", "total_budget": n, "packages": [{"package_id": "p", "budget": n}]});
+        for changes in [vec![budget(7), pause.clone(), budget(9)], vec![pause.clone(), pause]] {
+            let mut watch = Watch::default();
+            list(&mut watch, listing(5));
+            list(&mut watch, listing(6));
+            let outcome = |cut: usize| {
+                let (mut watch, rest) = (watch.clone(), &changes[cut..]);
+                changes[..cut].chunks(1).for_each(|change| watch.fold(change));
+                let known = (watch.facts_after(rest), watch.ordered_after(rest));
+                let events = watch.learn(&Check { changes: rest, ..check(1) }).events;
+                (known, events, json!(watch))
+            };
+            assert!(outcome(0).1.contains(&BuyEvent::Changed));
+            (1..=changes.len()).for_each(|cut| assert_eq!(outcome(cut), outcome(0), "{cut} folded"));
+        }
     }
 
     #[test]

@@ -1,15 +1,18 @@
 //! Reading what lies around an operation, with the versions by which a commit checks that it still holds.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::{Mutex, MutexGuard};
-use tokio_postgres::types::Type;
+use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Store, Within, param, snapshot::parse};
+use super::{Database, Job, Store, Within, records::records, snapshot::parse};
 use crate::{
     Error,
     rules::{
+        binding::Binding,
         ids::{MediaBuyId, OperationId, OperationKey},
         line::Line,
         machine::{Around, Operation, State},
@@ -26,6 +29,35 @@ pub(crate) struct Surroundings {
     pub(crate) holders: Vec<(OperationKey, i32)>,
     /// The version of each of `around.lines`. It is 0 for a line that has no row yet.
     pub(crate) line_versions: Vec<i32>,
+}
+
+/// An operation whose surroundings are wanted.
+pub(super) struct Center {
+    binding: Arc<Binding>,
+    held_key: Option<String>,
+    place: Option<i64>,
+    buys: Vec<String>,
+    is_shared: bool,
+}
+
+impl Job for Center {
+    type Output = Row;
+
+    const COMMITS: bool = false;
+
+    async fn run(db: &Database, centers: &[Self]) -> Result<Vec<Row>, Error> {
+        read_around(db, None, centers).await
+    }
+}
+
+async fn read_around(db: &Database, within: Within<'_, '_>, centers: &[Center]) -> Result<Vec<Row>, Error> {
+    let centers = records(centers.iter().collect(), |center: &Center, row| {
+        let binding = &center.binding;
+        row.put(binding.id.as_str()).put(&binding.tenant).put(&binding.seller).put(binding.account_digest());
+        row.put(&center.held_key).put(binding.lines()).put(center.place).put(&center.buys);
+        row.put(center.is_shared.then_some(binding.endpoint));
+    });
+    db.query_within(within, "select * from @.around($1)", &[(&*centers as _, Type::UNKNOWN)]).await
 }
 
 #[derive(Deserialize)]
@@ -80,25 +112,18 @@ impl Store {
         buys: &[MediaBuyId],
         is_shared: bool,
     ) -> Result<Surroundings, Error> {
-        let binding = &snapshot.binding;
-        let (id, account, lines) = (binding.id.as_str(), binding.account_digest(), binding.lines());
-        let (held_key, place) = (snapshot.held_key(), snapshot.op.place.map(|place| place.number));
-        let buys: Vec<_> = buys.iter().map(MediaBuyId::as_str).collect();
-        let shared_endpoint = is_shared.then_some(binding.endpoint);
-        let params = [
-            param(&id, Type::TEXT),
-            param(&binding.tenant, Type::TEXT),
-            param(&binding.seller, Type::TEXT),
-            param(&account, Type::UUID),
-            param(&held_key, Type::TEXT),
-            param(&lines, Type::UUID_ARRAY),
-            param(&place, Type::INT8),
-            param(&buys, Type::TEXT_ARRAY),
-            param(&shared_endpoint, Type::UUID),
-        ];
-        let sql = "select @.around($1, $2, $3, $4, $5, $6, $7, $8, $9)";
-        let rows = self.db.query_within(within, sql, &params).await?;
-        let found: Found = parse(rows[0].get::<_, &str>(0).as_bytes())?;
+        let center = Center {
+            binding: snapshot.binding.clone(),
+            held_key: snapshot.held_key(),
+            place: snapshot.op.place.map(|place| place.number),
+            buys: buys.iter().map(ToString::to_string).collect(),
+            is_shared,
+        };
+        let row = match within {
+            Some(_) => read_around(&self.db, within, &[center]).await?.remove(0),
+            None => self.centers.submit(center).await?,
+        };
+        let found: Found = parse(row.get::<_, &str>(0).as_bytes())?;
         let line =
             |found: &FoundLine| Ok(Line { ahead: found.ahead.clone(), ..parse(found.document.as_bytes())? });
         Ok(Surroundings {

@@ -17,8 +17,10 @@ const MAX_JOBS: usize = 256;
 const MAX_BYTES: usize = 2 << 20;
 /// This many jobs are worth a second batch, which the server works on while the first waits for the disk.
 const SECOND_BATCH: usize = 12;
+/// With a server that is far away, this many are worth a second or third, and no batch waits to fill.
+const FURTHER_BATCH: usize = 8;
 /// How long after the last batch began a small one may wait to fill.
-const LINGER: Duration = Duration::from_millis(3);
+const LINGER: Duration = Duration::from_millis(5);
 /// A batch that takes longer than this, on a lock or a large payload, stops holding up the next.
 const PATIENCE: Duration = Duration::from_millis(25);
 const MAX_IN_FLIGHT: usize = 4;
@@ -91,10 +93,13 @@ async fn collect<J: Job>(db: Arc<Database>, mut queue: mpsc::Receiver<(J, Answer
     let mut alarm = pin!(sleep(PATIENCE));
     loop {
         crowd.see(waiting.len() + in_flight);
+        let is_far = db.distance.is_far();
         let wait = match flights.len() {
-            0 if J::COMMITS && waiting.len() < crowd.half() => LINGER,
+            0 if J::COMMITS && !is_far && waiting.len() < crowd.half() => LINGER,
             0 => Duration::ZERO,
             1 if J::COMMITS && waiting.len() >= crowd.half().max(SECOND_BATCH) => Duration::ZERO,
+            1 if !J::COMMITS && is_far => Duration::ZERO,
+            1 | 2 if is_far && waiting.len() >= (crowd.half() / 2).max(FURTHER_BATCH) => Duration::ZERO,
             _ => PATIENCE,
         };
         let has_turn = !waiting.is_empty() && flights.len() < MAX_IN_FLIGHT;

@@ -10,7 +10,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::{clock::Clock, readiness::Readiness};
+use super::{clock::Clock, distance::Distance, readiness::Readiness};
 use crate::{Error, metrics::Metrics};
 
 /// A connection that is silent for this long is taken for dead.
@@ -33,6 +33,7 @@ pub(crate) struct Database {
     pub(crate) schema: String,
     qualifier: String,
     pub(super) clock: Clock,
+    pub(super) distance: Distance,
     pub(crate) metrics: Metrics,
     /// Of this process's ledger keys, in order.
     pub(super) key_fingerprints: Vec<String>,
@@ -73,6 +74,7 @@ impl Database {
             schema: schema.into(),
             qualifier,
             clock: Clock::default(),
+            distance: Distance::default(),
             metrics,
             key_fingerprints,
             readiness: Readiness::default(),

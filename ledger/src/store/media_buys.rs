@@ -1,6 +1,6 @@
 //! Media buys and their watches.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use tokio_postgres::{
@@ -10,7 +10,7 @@ use tokio_postgres::{
 use uuid::Uuid;
 
 use super::{
-    Event, Param, ReplayKey, Store, Write, param,
+    Database, Event, Job, Param, ReplayKey, Store, Write, param,
     records::{Record, records},
     snapshot::parse,
 };
@@ -83,6 +83,34 @@ impl BuyRow {
     }
 }
 
+/// A seller and its id for one buy.
+pub(super) struct NamedBuy(String, String);
+
+impl Job for NamedBuy {
+    /// Every tenant's row.
+    type Output = Vec<Row>;
+
+    const COMMITS: bool = false;
+
+    async fn run(db: &Database, names: &[Self]) -> Result<Vec<Vec<Row>>, Error> {
+        let (sellers, ids): (Vec<_>, Vec<_>) = names.iter().map(|it| (it.0.as_str(), it.1.as_str())).unzip();
+        let rows = named_buys(db, COLUMNS, &sellers, &ids).await?;
+        let mut by_name = HashMap::<(&str, &str), Vec<Row>>::new();
+        for row in &rows {
+            by_name.entry((row.get("seller"), row.get("media_buy_id"))).or_default().push(row.clone());
+        }
+        Ok(sellers.into_iter().zip(ids).map(|name| by_name.get(&name).cloned().unwrap_or_default()).collect())
+    }
+}
+
+async fn named_buys(db: &Database, columns: &str, sellers: &[&str], ids: &[&str]) -> Result<Vec<Row>, Error> {
+    // PostgreSQL refuses a NUL in text, and nothing stored has one.
+    let [sellers, ids] =
+        [sellers, ids].map(|all| all.iter().filter(|it| !it.contains('\0')).collect::<Vec<_>>());
+    let params = [param(&sellers, Type::TEXT_ARRAY), param(&ids, Type::TEXT_ARRAY)];
+    db.query(&format!("select {columns} from @.read_media_buys($1, $2) m"), &params).await
+}
+
 /// The `buy_write[]` of a batch of commits.
 pub(super) fn buy_records<'a>(writes: &[&'a Write]) -> Box<dyn ToSql + Send + Sync + 'a> {
     let mut buys: Vec<_> =
@@ -131,14 +159,19 @@ impl Store {
         Ok(rows.iter().map(BuyRow::read).collect())
     }
 
-    /// Every tenant's rows for some of a seller's ids.
+    /// Every tenant's row for one of a seller's ids, sharing a round trip with concurrent readers.
+    pub(crate) async fn media_buy(&self, seller: &str, id: &str) -> Result<Vec<BuyRow>, Error> {
+        self.named_buys.submit(NamedBuy(seller.into(), id.into())).await?.iter().map(BuyRow::read).collect()
+    }
+
+    /// The same for many ids.
     pub(crate) async fn media_buy_rows(&self, seller: &str, ids: &[&str]) -> Result<Vec<BuyRow>, Error> {
-        self.named_buys(COLUMNS, seller, ids).await?.iter().map(BuyRow::read).collect()
+        named_buys(&self.db, COLUMNS, &[seller], ids).await?.iter().map(BuyRow::read).collect()
     }
 
     /// Only whose they are, which a readback asks about every buy in an account.
     pub(crate) async fn media_buy_owners(&self, seller: &str, ids: &[&str]) -> Result<Vec<Ownership>, Error> {
-        let rows = self.named_buys("media_buy_id, owner, tenant, endpoint", seller, ids).await?;
+        let rows = named_buys(&self.db, "media_buy_id, owner, tenant, endpoint", &[seller], ids).await?;
         let read = |row: &Row| Ownership {
             media_buy_id: row.get::<_, String>(0).into(),
             owner: OperationKey(row.get(1)),
@@ -146,14 +179,6 @@ impl Store {
             endpoint: row.get(3),
         };
         Ok(rows.iter().map(read).collect())
-    }
-
-    async fn named_buys(&self, columns: &str, seller: &str, ids: &[&str]) -> Result<Vec<Row>, Error> {
-        // PostgreSQL refuses a NUL in text, and nothing stored has one.
-        let ids: Vec<_> = ids.iter().filter(|id| !id.contains('\0')).collect();
-        let seller = seller.replace('\0', "/");
-        let params = [param(&seller, Type::TEXT), param(&ids, Type::TEXT_ARRAY)];
-        self.db.query(&format!("select {columns} from @.read_media_buys($1, $2) m"), &params).await
     }
 
     /// Up to `limit` media buys that come after `before`, newest purchase first. No tenants means all.
@@ -268,7 +293,7 @@ impl Store {
     pub(crate) async fn record_watches(
         &self,
         checks: &[Checked],
-        soon: Timestamp,
+        soon: Option<Timestamp>,
     ) -> Result<Vec<String>, Error> {
         let Some(first) = checks.first() else { return Ok(Vec::new()) };
         let mut rows: Vec<_> = checks.iter().collect();
@@ -278,7 +303,10 @@ impl Store {
                 .put(buy.owner.0)
                 .put(buy.version)
                 .put(buy.changes.len() as i32);
-            row.put(buy.due_at).put(buy.checked_at).put(&buy.watch.facts.status).put(json(&buy.watch));
+            row.put(buy.due_at)
+                .put(buy.checked_at)
+                .put(buy.watch.facts_after(&[]).status)
+                .put(json(&buy.watch));
             row.put(account_name(buy.binding.account())).put(growth.map(|it| it.currency.to_string()));
             row.put(growth.map(|it| it.amount));
         });

@@ -7,6 +7,7 @@ mod batch;
 mod clock;
 mod console;
 mod database;
+mod distance;
 mod failure;
 pub(crate) mod freezes;
 mod migrate;
@@ -39,7 +40,7 @@ pub(crate) mod streams;
 pub(crate) mod upgrade;
 pub(crate) mod vault;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 pub use self::notify::Wake;
 pub(crate) use self::{
@@ -54,6 +55,7 @@ pub(crate) use self::{
     write::{LineWrite, Refused, Reliance, Write},
 };
 use self::{read::Read, vault::Vault};
+use crate::pacing::Pacing;
 
 pub(crate) struct Store {
     pub(crate) db: Arc<Database>,
@@ -63,7 +65,10 @@ pub(crate) struct Store {
     pub(crate) backoffs: backoffs::Backoffs,
     pub(crate) waiters: waiters::Waiters,
     pub(crate) line_turns: around::LineTurns,
+    claim_sweeps: Mutex<Pacing>,
     reads: Batcher<Read>,
+    centers: Batcher<around::Center>,
+    named_buys: Batcher<media_buys::NamedBuy>,
     writes: Batcher<Write>,
     pub(crate) refusals: Batcher<RefusedCallback>,
 }
@@ -78,7 +83,10 @@ impl Store {
             backoffs: Default::default(),
             waiters: Default::default(),
             line_turns: Default::default(),
+            claim_sweeps: Mutex::new(Pacing::of_sweeps()),
             reads: Batcher::start(db.clone()),
+            centers: Batcher::start(db.clone()),
+            named_buys: Batcher::start(db.clone()),
             writes: Batcher::start(db.clone()),
             refusals: Batcher::start(db.clone()),
             db,

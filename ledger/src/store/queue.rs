@@ -1,8 +1,9 @@
 //! Finding open operations, and claiming those that are due.
 
-use std::time::Duration;
+use std::{sync::PoisonError, time::Duration};
 
 use adcp_ledger_protocol::Tool;
+use tokio::time::Instant;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
@@ -39,17 +40,24 @@ impl Store {
         let (lease, total, share, states) = (lease.as_secs_f64(), count(total), count(share), known_states());
         let (tenants, (sellers, counts)): (Vec<_>, (Vec<_>, Vec<_>)) =
             in_hand.iter().map(|(tenant, seller, n)| (*tenant, (*seller, count(*n)))).unzip();
+        let pacing = || self.claim_sweeps.lock().unwrap_or_else(PoisonError::into_inner);
+        let (sweeps, started) = (pacing().left().is_zero(), Instant::now());
         let params = [
             param(&lease, Type::FLOAT8),
             param(&total, Type::INT4),
             param(&share, Type::INT4),
             param(&states, Type::TEXT_ARRAY),
+            param(&sweeps, Type::BOOL),
             param(&tenants, Type::TEXT_ARRAY),
             param(&sellers, Type::TEXT_ARRAY),
             param(&counts, Type::INT4_ARRAY),
         ];
-        let sql = "select * from @.claim_operations(make_interval(secs => $1), $2, $3, $4, $5, $6, $7)";
-        Ok(self.db.query(sql, &params).await?.iter().map(claimed).collect())
+        let sql = "select * from @.claim_operations(make_interval(secs => $1), $2, $3, $4, $5, $6, $7, $8)";
+        let rows = self.db.query(sql, &params).await?;
+        if sweeps {
+            pacing().note(started);
+        }
+        Ok(rows.iter().map(claimed).collect())
     }
 
     /// Claims one open operation for `lease`, if it is due.

@@ -31,6 +31,14 @@ const MAX_SHARED_BYTES: i32 = 32 << 10;
 pub(super) struct Read {
     pub(super) find: Find,
     pub(super) with_request: bool,
+    /// The version that the reader has already, or 0. Nothing need come back unless there is a later one.
+    pub(super) known_version: i32,
+}
+
+impl Read {
+    pub(super) fn of(find: Find, with_request: bool) -> Self {
+        Self { find, with_request, known_version: 0 }
+    }
 }
 
 impl Job for Read {
@@ -58,15 +66,17 @@ pub(super) async fn read<'a>(
     let (keys, names): (Vec<_>, (Vec<_>, Vec<_>)) = reads.iter().map(cells).unzip();
     let (tenants, ids) = keys.contains(&None).then_some(names).unzip();
     let with_requests: Vec<_> = reads.iter().map(|read| read.with_request).collect();
+    let known_versions: Vec<_> = reads.iter().map(|read| read.known_version).collect();
     let params = [
         param(&keys, Type::UUID_ARRAY),
         param(&tenants, Type::TEXT_ARRAY),
         param(&ids, Type::TEXT_ARRAY),
         param(&with_requests, Type::BOOL_ARRAY),
+        param(&known_versions, Type::INT4_ARRAY),
         param(&max_bytes, Type::INT4),
     ];
     let rows =
-        db.query_within(within, "select * from @.read_operations($1, $2, $3, $4, $5)", &params).await?;
+        db.query_within(within, "select * from @.read_operations($1, $2, $3, $4, $5, $6)", &params).await?;
     if let Some(last) = rows.last() {
         db.set_clock(last.get("now"));
     }
@@ -78,7 +88,7 @@ pub(super) async fn read<'a>(
             by_id.insert((row.get("tenant"), row.get("id"), row.get("with_request")), row);
         }
     }
-    let answer = |Read { find, with_request }: &Read| match find {
+    let answer = |Read { find, with_request, .. }: &Read| match find {
         Find::Key(key) => by_key.get(&(key.0, *with_request)).map(|row| Row::clone(row)),
         Find::Id { tenant, id } => by_id.get(&(tenant, id, *with_request)).map(|row| Row::clone(row)),
     };

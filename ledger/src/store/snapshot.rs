@@ -47,7 +47,17 @@ impl Store {
         find: Find,
         with_request: bool,
     ) -> Result<Option<Snapshot>, Error> {
-        let (wanted, mut _turn) = (Read { find, with_request }, None);
+        self.load_wanted(within, Read::of(find, with_request)).await
+    }
+
+    /// The same operation without its request. There may be none if it has not moved.
+    pub(crate) async fn load_newer(&self, known: &Snapshot) -> Result<Option<Snapshot>, Error> {
+        self.load_wanted(None, Read { known_version: known.version, ..Read::of(Find::Key(known.key), false) })
+            .await
+    }
+
+    async fn load_wanted(&self, within: Within<'_, '_>, wanted: Read) -> Result<Option<Snapshot>, Error> {
+        let mut _turn = None;
         if within.is_none() {
             let Some(row) = self.reads.submit(wanted.clone()).await? else { return Ok(None) };
             let Some(size) = withheld(&row) else { return self.unseal(&row).map(Some) };
@@ -59,7 +69,7 @@ impl Store {
 
     /// Reads an operation with its request, unless that would take a round trip of its own.
     pub(super) async fn load_unless_large(&self, find: Find) -> Result<Option<Snapshot>, Error> {
-        let row = self.reads.submit(Read { find, with_request: true }).await?.ok_or(Error::NotFound)?;
+        let row = self.reads.submit(Read::of(find, true)).await?.ok_or(Error::NotFound)?;
         withheld(&row).is_none().then(|| self.unseal(&row)).transpose()
     }
 
@@ -71,8 +81,7 @@ impl Store {
             stored += it.bytes;
             stored - it.bytes < PAGE_BYTES
         });
-        let reads: Vec<_> =
-            fits.map(|it| Read { find: Find::Key(OperationKey(it.key)), with_request: false }).collect();
+        let reads: Vec<_> = fits.map(|it| Read::of(Find::Key(OperationKey(it.key)), false)).collect();
         let (mut page, mut opened) = (Vec::new(), 0);
         for row in read(&self.db, None, &reads, None).await?.iter().flatten() {
             let (snapshot, error) = match self.assemble(row, true) {
@@ -99,8 +108,7 @@ impl Store {
             let keys = self.open_keys_after(after).await?;
             let Some(last) = keys.last() else { return Ok(found) };
             after = *last;
-            let reads: Vec<_> =
-                keys.into_iter().map(|key| Read { find: Find::Key(key), with_request: false }).collect();
+            let reads: Vec<_> = keys.into_iter().map(|key| Read::of(Find::Key(key), false)).collect();
             let rows = read(&self.db, None, &reads, None).await?;
             let name = |row: &Row| format!("{}/{}", row.get::<_, &str>("tenant"), row.get::<_, &str>("id"));
             found.extend(rows.iter().flatten().filter(|row| self.assemble(row, true).is_err()).map(name));

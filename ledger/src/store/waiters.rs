@@ -25,7 +25,7 @@ impl Waiters {
 
     pub(crate) fn tell(&self, snapshot: &Snapshot) {
         if let Some(news) = self.lock().get(&snapshot.key) {
-            news.send_replace(Some(snapshot.clone()));
+            news.send_replace(Some(Snapshot { request: None, ..snapshot.clone() }));
         }
     }
 

@@ -1,6 +1,9 @@
 //! Committing decisions, as the arguments of the `write` function.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 use jiff::Timestamp;
 use tokio_postgres::types::{ToSql, Type};
@@ -187,7 +190,10 @@ impl Job for Write {
     }
 
     async fn run(db: &Database, writes: &[Self]) -> Result<Vec<Option<Refused>>, Error> {
+        let sent = Instant::now();
         let rows = db.query(&SQL, &Arguments::of(writes).params()).await?;
+        let worked = rows[0].get::<_, Timestamp>("now").duration_since(rows[0].get("started"));
+        db.distance.note(sent.elapsed().saturating_sub(worked.unsigned_abs()));
         crate::failpoint::lose_acknowledgement()?;
         db.metrics.committed(writes.len());
         Ok(outcomes(db, writes, &rows[0]))

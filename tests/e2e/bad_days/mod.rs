@@ -4,4 +4,5 @@
 mod memory;
 mod private_database;
 mod seller_outage;
+mod statistics;
 mod tenants;

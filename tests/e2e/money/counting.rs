@@ -70,6 +70,18 @@ async fn what_a_seller_books_beyond_the_request_is_counted_in_full() {
 }
 
 #[tokio::test]
+async fn many_changes_between_two_checks_are_each_counted_and_do_not_pile_up() {
+    let world = limited(Setup::default().slow_polls().without_worker(), daily(1000)).await;
+    let bought = buy(&world, "sync-1", 100).await;
+    for amount in 101..=170 {
+        complete(&world, &format!("to-{amount}"), change(&bought, total(amount))).await;
+    }
+    assert_eq!((used(&world).await, at_the_seller(&world)), (usd(170), 170.0));
+    let kept = "select coalesce(cardinality(changes), 0) < 32 from @.media_buys";
+    eventually("the changes to be folded", async || (world.sql(kept).await == "t").then_some(())).await;
+}
+
+#[tokio::test]
 async fn a_failure_that_the_seller_contradicts_counts_again() {
     let world = limited(Setup::default().slow_polls(), daily(1000)).await;
     world.send("manual-1", order("manual-1", 600)).await;
