@@ -57,7 +57,7 @@ create type history_part as (version integer, settles boolean, at timestamptz, e
 --
 -- Most operations settle within moments. While one is young, its state and due time are in no index, so
 -- its moves are heap-only updates. `claim_operations` ends its youth, and from then on both are indexed.
--- A reason to wait ends it too, so that a wake-up never finds the row locked for that.
+-- A reason to wait ends it too, so that a wake-up never finds the row locked for that. A stop is never young.
 create table open_operations (
     key          uuid primary key,
     due_at       timestamptz, -- when a worker should look; a claim moves it on without a new version
@@ -250,7 +250,7 @@ set enable_bitmapscan = off
 set jit = off
 as $$
 declare
-    horizon timestamptz := case when sweeps then '-infinity' else now() - interval '1 second' end;
+    horizon timestamptz := case when sweeps then '-infinity' else now() - interval '2 seconds' end;
     places tid[] := array(select o.ctid from open_operations o where o.young_until between horizon and now()
                           order by o.young_until limit 2000 for no key update skip locked);
 begin

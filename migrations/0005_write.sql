@@ -181,7 +181,7 @@ begin
                                      account, state, media_buy_id, is_stop, is_waiting_for_thaw, reason, document,
                                      continuation, history)
         select d.key, d.due_at,
-               case when d.reason is null and (d.due_at > started) is not false
+               case when d.reason is null and not d.is_stop and (d.due_at > started) is not false
                     then least(d.due_at, started + interval '10 seconds') end,
                d.version, d.disputed, d.tenant, d.principal, d.seller, d.tool,
                d.account, d.state, d.media_buy_id, d.is_stop, d.is_waiting_for_thaw, d.reason, d.document, d.continuation,

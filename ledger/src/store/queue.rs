@@ -54,7 +54,8 @@ impl Store {
         ];
         let sql = "select * from @.claim_operations(make_interval(secs => $1), $2, $3, $4, $5, $6, $7, $8)";
         let rows = self.db.query(sql, &params).await?;
-        if sweeps {
+        // One that finds work may be slow for that reason.
+        if sweeps && rows.is_empty() {
             pacing().note(started);
         }
         Ok(rows.iter().map(claimed).collect())
