@@ -235,6 +235,7 @@ $$;
 -- `share`, less what the worker already has in hand for it, so a slow seller delays no other.
 --
 -- Unless it `sweeps`, it passes over youths that ended long ago, which are nearly all dead index entries.
+-- A row of nulls says that more youths have ended than it could see to, and due work may be behind them.
 create function claim_operations(
     lease interval, total integer, share integer, known_states text[], sweeps boolean,
     busy_tenants text[], busy_sellers text[], busy_counts integer[]
@@ -255,6 +256,9 @@ declare
                           order by o.young_until limit 2000 for no key update skip locked);
 begin
     update open_operations set young_until = null where ctid = any (places);
+    if cardinality(places) = 2000 then
+        return next;
+    end if;
 
     -- Stops go first, and whatever their seller's share.
     places := array(select o.ctid from open_operations o

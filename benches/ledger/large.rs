@@ -23,6 +23,8 @@ use crate::{
 
 /// Callbacks come first, while the nonces are fresh.
 const RATES: [&str; 3] = [CALLBACKS, LIFECYCLES, BUYS];
+/// A queue's size follows the rate of work, and not how much has been done.
+const KEPT_TABLES: &str = "relname not in ('open_operations', 'outbox', 'event_leases', 'search_queue')";
 const FILLED_AT_ONCE: usize = 50_000;
 /// At default timings, the mean wait between polls of an operation that is over eight hours old.
 const POLL_SECONDS: usize = 60 * 60 + 30;
@@ -52,8 +54,11 @@ async fn full(deployment: &mut Deployment<'_>, empty: &[Figure]) -> Result<()> {
         "select sum(pg_total_relation_size(relid))::bigint from pg_stat_user_tables where schemaname = '{}'",
         deployment.schema
     );
-    let kilobytes = deployment.number(&stored).await? as f64 / 1e3 / settled as f64;
-    targets.add("Disk for each operation, with the queues' free space", kilobytes, " KB", Goal::AtMost(3.5));
+    for (what, tables) in [("at rest", KEPT_TABLES), ("with the queues' free space", "true")] {
+        let kilobytes =
+            deployment.number(&format!("{stored} and {tables}")).await? as f64 / 1e3 / settled as f64;
+        targets.add(&format!("Disk for each operation, {what}"), kilobytes, " KB", Goal::AtMost(3.5));
+    }
     let waiting = fill_waiting(deployment, bench.args.waiting).await?;
     // Autovacuum would have kept up with a database that grew over months.
     deployment.execute("vacuum analyze").await?;
@@ -114,6 +119,15 @@ async fn fill_waiting(deployment: &Deployment<'_>, count: usize) -> Result<Batch
     let batch = Batch::new("manual", count);
     deployment.library()?.dispatch(&batch).await?;
     deployment.check_state(&batch, State::Submitted).await?;
+    // A worker would have indexed each of them within seconds.
+    let young = "select count(*) from @.open_operations where young_until is not null";
+    let indexed = async {
+        while deployment.number(young).await? > 0 {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    };
+    deployment.library()?.with_worker(deployment.tally.clone(), indexed).await?;
     let age = "update @.open_operations set document = (document::jsonb || jsonb_build_object('created_at', now() - interval '1 day'))::text
                where state = 'submitted'";
     deployment.execute(age).await?;

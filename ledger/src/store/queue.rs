@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
 
-use super::{Store, param};
+use super::{Store, Topic, param};
 use crate::{
     Error,
     rules::{binding::Binding, ids::OperationKey, machine::State},
@@ -58,7 +58,12 @@ impl Store {
         if sweeps && rows.is_empty() {
             pacing().note(started);
         }
-        Ok(rows.iter().map(claimed).collect())
+        let (found, more): (Vec<_>, Vec<_>) =
+            rows.iter().partition(|row| row.get::<_, Option<Uuid>>(0).is_some());
+        if !more.is_empty() {
+            self.notifier.notify(Topic::Work);
+        }
+        Ok(found.into_iter().map(claimed).collect())
     }
 
     /// Claims one open operation for `lease`, if it is due.

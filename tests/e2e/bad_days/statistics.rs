@@ -71,3 +71,18 @@ async fn no_commit_claim_or_read_walks_a_table_that_has_grown_since_it_was_analy
     );
     assert_eq!(world.sql(&walked).await, "");
 }
+
+#[tokio::test]
+async fn due_work_is_found_behind_a_backlog_that_no_worker_has_seen() {
+    let world = Setup::default().without_worker().start().await;
+    let (table, columns, values) = BYSTANDERS[0];
+    let backlog = format!(
+        "insert into @.{table} ({columns}, young_until)
+         select gen_random_uuid(), {values}, now() - interval '1 hour' from generate_series(1, {ROWS})"
+    );
+    world.sql(&backlog).await;
+    world.ledger.stage(&world.buyer, "sync-1", world.order("sync-1")).await.unwrap();
+    world.start_worker();
+    world.ends("sync-1", State::Completed, 1).await;
+    assert_eq!(world.sql("select count(young_until) from @.open_operations").await, "0");
+}
