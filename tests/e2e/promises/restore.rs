@@ -96,6 +96,8 @@ async fn repeating_a_purchase_that_the_backup_lacks_buys_nothing() {
         let get = async || Some(api.get("/v1/operations/sync-1").await.1).filter(|it| !is_starting(it));
         let repeated = eventually("the repeated order", get).await;
         assert_eq!(seller.purchases("sync-1"), 1, "{repeated:#}");
+        // The seller replays the key, so its count alone would hide an order that was sent again.
+        assert_eq!(repeated["attempts"], 0, "{repeated:#}");
 
         deployment.run(&["reconcile", "--adopt"]).await;
         deployment.run(&["thaw"]).await.succeeds();
