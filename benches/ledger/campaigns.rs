@@ -5,14 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use adcp_ledger_core::{Caller, Limit, Role, State};
+use adcp_ledger_core::{Caller, Role, State};
 use adcp_ledger_sandbox::samples;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
     buys::ALL_ROLES,
-    deployment::{APPROVER, Deployment, FILLING_CLIENTS, Library, SELLER, TENANT},
+    deployment::{APPROVER, Deployment, FILLING_CLIENTS, Library, SELLER, TENANT, limit},
     http::{self, Connection},
     lifecycles::{self, Staging},
     meter::{Round, crowd},
@@ -93,13 +93,6 @@ pub async fn stop_behind(deployment: &Deployment<'_>, count: usize) -> Result<Ro
     ensure!(deployment.sandbox.buy(&buy).is_some_and(|it| it.status == "paused"), "the buy was not paused");
     deployment.published().await?;
     Ok(round)
-}
-
-fn limit(edit: impl FnOnce(&mut Limit)) -> Result<Limit> {
-    let mut limit = Limit::new("USD".parse()?);
-    limit.per_day = Some(i64::MAX.into());
-    edit(&mut limit);
-    Ok(limit)
 }
 
 /// A thousand lifecycles, under one limit for the tenant and one for each of this many accounts.

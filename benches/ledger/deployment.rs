@@ -45,6 +45,14 @@ const NONCES_PER_KEY: u64 = 10_000_000;
 const PER_DAY: i64 = 1_000_000_000_000;
 const CURRENCY: &str = "USD";
 
+/// A daily limit that no run reaches, as `edit` leaves it.
+pub fn limit(edit: impl FnOnce(&mut Limit)) -> Result<Limit> {
+    let mut limit = Limit::new(CURRENCY.parse()?);
+    limit.per_day = Some(i64::MAX.into());
+    edit(&mut limit);
+    Ok(limit)
+}
+
 /// How a deployment differs from the usual one.
 pub struct Setup {
     pub sandbox: SellerOptions,
@@ -175,9 +183,7 @@ impl Deployment<'_> {
 
     /// The same, under the limit that the binary is configured with.
     pub fn limited_library(&self) -> Result<Library> {
-        let mut limit = Limit::new(CURRENCY.parse()?);
-        limit.per_day = Some(PER_DAY.into());
-        self.library_under(vec![limit])
+        self.library_under(vec![limit(|it| it.per_day = Some(PER_DAY.into()))?])
     }
 
     /// The same, with these limits on its tenant.

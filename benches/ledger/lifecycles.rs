@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use adcp_ledger_core::{
-    Limit, State,
+    State,
     protocol::{Failure, Replay},
 };
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    deployment::{Deployment, Library},
+    deployment::{Deployment, Library, limit},
     meter::{Figure, Round, crowd},
     payloads::{self, Task},
     tally::Batch,
@@ -100,8 +100,7 @@ pub async fn measure(
 /// They take short turns, so that a change in the machine's speed falls on both alike.
 pub async fn measure_limited(deployment: &Deployment<'_>, name: &str) -> Result<(Figure, Figure)> {
     const TURNS_PER_ROUND: usize = 4;
-    let mut limit = Limit::new("USD".parse()?);
-    (limit.per_day, limit.per_month) = (Some(i64::MAX.into()), Some(i64::MAX.into()));
+    let limit = limit(|it| it.per_month = it.per_day)?;
     let (bench, libraries) =
         (deployment.bench, [deployment.library_under(vec![limit])?, deployment.library()?]);
     let load = (bench.args.clients, Staging::Together);

@@ -9,7 +9,7 @@ use adcp_ledger_core::{
 use adcp_ledger_sandbox::samples;
 use serde_json::{Value, json};
 
-use crate::support::{SELLER, Setup, TENANT, World, new_schema, postgres};
+use crate::support::{SELLER, Setup, TENANT, World, connect, new_schema, postgres};
 
 /// The schema's name in the dump.
 const SCHEMA: &str = "first_format";
@@ -73,9 +73,7 @@ async fn event_ids(world: &World) -> Value {
 /// Restores the dump into a new schema, and returns its name.
 async fn restore() -> String {
     let schema = new_schema();
-    let (client, connection) =
-        tokio_postgres::connect(&postgres().url(), tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(connection);
+    let client = connect(&postgres().url()).await;
     client.batch_execute(&fs::read_to_string(path("sql")).unwrap().replace(SCHEMA, &schema)).await.unwrap();
     schema
 }

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use adcp_ledger_core::{
     Adopt, Caller, Error, MARKER, NewOperation, Outcome, Reason, Review, Role, Source, State, protocol::json,
-    tokio_postgres,
 };
 use adcp_ledger_sandbox::{self as sandbox, samples};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::support::{SELLER, Setup, World, door, process::Deployment};
+use crate::support::{SELLER, Setup, World, connect, door, process::Deployment};
 
 fn under_key(natural_key: &str, order: &str) -> NewOperation {
     NewOperation::new(SELLER, natural_key, samples::buy(order))
@@ -200,8 +199,7 @@ async fn a_hundred_concurrent_purchases_under_one_natural_key_from_four_processe
 #[tokio::test]
 async fn staging_in_the_hosts_transaction_commits_and_rolls_back_with_it() {
     let world = World::start().await;
-    let (mut client, connection) = tokio_postgres::connect(&door().url, tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(connection);
+    let mut client = connect(&door().url).await;
 
     let transaction = client.transaction().await.unwrap();
     world.ledger.stage_in(&transaction, &world.buyer, "sync-1", world.order("sync-1")).await.unwrap();

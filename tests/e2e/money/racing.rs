@@ -6,7 +6,12 @@ use adcp_ledger_core::{Chore, Directory, Ledger, tokio_postgres};
 use futures_util::future::join_all;
 
 use super::*;
-use crate::support::{door, world::principals};
+use crate::support::{connect, door, world::principals};
+
+fn replica_without_limits(world: &World) -> Ledger {
+    let directory = Directory::new(principals(), vec![(Tenants::All, world.seller.clone())]).unwrap();
+    Ledger::new(world.options.clone(), Arc::new(directory)).unwrap()
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn racing_replicas_fill_a_limit_exactly_and_warn_once() {
@@ -38,8 +43,7 @@ async fn racing_replicas_fill_a_limit_exactly_and_warn_once() {
 async fn a_limit_counts_what_was_staged_before_it_and_by_replicas_that_lack_it() {
     let narrow = limit(|it| (it.principal, it.per_day) = (Some("buyer".into()), Some(1000.into())));
     let world = limited(Setup::default().without_worker(), narrow).await;
-    let directory = Directory::new(principals(), vec![(Tenants::All, world.seller.clone())]).unwrap();
-    let unlimited = Ledger::new(world.options.clone(), Arc::new(directory)).unwrap();
+    let unlimited = replica_without_limits(&world);
     let mut expected = 0;
     for round in 0..4 {
         for who in [&world.buyer, &world.operator] {
@@ -59,10 +63,8 @@ async fn a_limit_counts_what_was_staged_before_it_and_by_replicas_that_lack_it()
 #[tokio::test]
 async fn a_charge_that_commits_late_counts_however_much_has_been_folded_meanwhile() {
     let world = limited(Setup::default().without_worker(), daily(1000)).await;
-    let directory = Directory::new(principals(), vec![(Tenants::All, world.seller.clone())]).unwrap();
-    let unlimited = Ledger::new(world.options.clone(), Arc::new(directory)).unwrap();
-    let (mut client, connection) = tokio_postgres::connect(&door().url, tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(connection);
+    let unlimited = replica_without_limits(&world);
+    let mut client = connect(&door().url).await;
     world.ledger.stage(&world.buyer, "first", order("first", 1)).await.unwrap();
 
     let transaction = client.transaction().await.unwrap();
@@ -81,8 +83,7 @@ async fn a_charge_that_commits_late_counts_however_much_has_been_folded_meanwhil
 #[tokio::test]
 async fn a_hosts_transaction_reserves_with_its_own_commit() {
     let world = limited(Setup::default().without_worker(), daily(1000)).await;
-    let (mut client, connection) = tokio_postgres::connect(&door().url, tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(connection);
+    let mut client = connect(&door().url).await;
     let (ledger, buyer) = (&world.ledger, &world.buyer);
 
     let transaction = client.transaction().await.unwrap();

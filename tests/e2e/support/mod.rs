@@ -19,6 +19,7 @@ use adcp_ledger_core::protocol::{
     Failure, Reply,
     client::{Client, Write},
 };
+use adcp_ledger_core::tokio_postgres::{self, NoTls};
 use adcp_ledger_sandbox::Postgres;
 use pooler::Door;
 pub use world::{SELLER, Setup, TENANT, World};
@@ -38,6 +39,13 @@ pub fn postgres() -> &'static Postgres {
 pub fn door() -> &'static Door {
     static DOOR: LazyLock<Door> = LazyLock::new(|| Door::to(postgres()));
     &DOOR
+}
+
+/// A connection of the test's own, as a host program would have.
+pub async fn connect(url: &str) -> tokio_postgres::Client {
+    let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
 }
 
 /// A schema name that no other test has.
